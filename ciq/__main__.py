@@ -1,0 +1,3 @@
+from ciq.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Statistics, Pareto fronts and plots."""

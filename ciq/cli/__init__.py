@@ -1,0 +1,28 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+import signal
+import sys
+
+import typer
+
+from ciq.cli import doctor, explain, tune
+from ciq.core.errors import CiqError
+
+app = typer.Typer(
+    help="Tune the GPU compiler to one kernel, for runtime, compile time and energy.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (tune.demo, tune.tune, tune.show, explain.explain, doctor.doctor):
+    app.command()(command)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="ciq")
+    except CiqError as error:
+        print(f"ciq: error: {error}", file=sys.stderr)
+        sys.exit(2)

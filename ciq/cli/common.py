@@ -1,0 +1,40 @@
+"""What several commands need: reading a workload file, and printing."""
+
+import runpy
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from ciq.core.errors import CiqError
+
+_PIPED_WIDTH = 160
+
+
+def output(renderable: Any) -> None:
+    from rich.console import Console
+
+    Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH, highlight=False).print(renderable)
+
+
+def load_workload(file: Path) -> Any:
+    """Run a Python file, and return the `workload` that it defines."""
+    from ciq.core.workload import Workload
+
+    if not file.is_file():
+        raise CiqError(f"no such file: {file}")
+    path = str(file.absolute())
+    sys.path.insert(0, str(file.absolute().parent))
+    try:
+        defined = runpy.run_path(path, run_name="<workload>")
+    except CiqError:
+        raise
+    except Exception as error:
+        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
+        place = f"{file}, line {lines[-1]}" if lines else str(file)
+        raise CiqError(f"{place}: {type(error).__name__}: {error}") from None
+    workload: Any = defined.get("workload")
+    if not isinstance(workload, Workload):
+        raise CiqError(f"{file} must define `workload`, such as a ciq.CudaKernel")
+    vars(workload)["_file"] = path  # It goes on record, so that `ciq explain` can find it.
+    return workload

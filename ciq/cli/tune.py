@@ -1,0 +1,118 @@
+"""`ciq demo`, `ciq tune` and `ciq show`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import ciq
+from ciq.cli.common import load_workload, output
+from ciq.core.errors import CiqError
+
+DEMO = Path(__file__).with_name("demo_files") / "workload.py"
+_DEMO_BUDGET = 128
+
+Out = Annotated[Path | None, Option(help="The run directory. By default, a new one under runs/.")]
+Algorithm = Annotated[str, Option(help="nsga2, ga or random.")]
+Objectives = Annotated[
+    list[str] | None, Option(help="Names, separated by commas; the first is the main one.")
+]
+Seed = Annotated[int, Option(help="One seed gives one search.")]
+Workers = Annotated[int | None, Option(help="Builds at once. By default, all cores for a kernel.")]
+
+
+def demo(
+    out: Out = None,
+    algorithm: Algorithm = "nsga2",
+    objectives: Objectives = None,
+    budget: Annotated[int, Option(help="Distinct configurations to try.")] = _DEMO_BUDGET,
+    seed: Seed = 0,
+    workers: Workers = None,
+) -> None:
+    """Tune a built-in RMSNorm kernel, with or without a GPU."""
+    from ciq.measure.hardware import find_gpu
+    from ciq.workloads.cuda_job import BY_COMPILING
+
+    names = _split(objectives)
+    try:
+        find_gpu()
+    except CiqError as error:
+        if names is None:
+            names = list(BY_COMPILING)
+            typer.echo(f"No GPU ({error}). Tuning with the real compiler for: {', '.join(names)}.")
+    settings = {"objectives": names, "budget": budget, "seed": seed, "workers": workers}
+    _tune(load_workload(DEMO), algorithm, out=out, **settings)
+
+
+def tune(
+    file: Annotated[Path, Argument(help="A .py file that defines `workload`, or a .cu or .ptx.")],
+    out: Out = None,
+    algorithm: Algorithm = "nsga2",
+    objectives: Objectives = None,
+    budget: Annotated[
+        int | None, Option(help="Distinct configurations to try; 488 if not set.")
+    ] = None,
+    seed: Seed = 0,
+    timeout: Annotated[float | None, Option(help="Seconds for one trial.")] = None,
+    workers: Workers = None,
+    compile_only: Annotated[
+        bool, Option("--compile-only", help="Run nothing: tune what the compiler reports.")
+    ] = False,
+    arch: Annotated[str | None, Option(help="Such as sm_90. By default, the GPU's.")] = None,
+    kernel: Annotated[str | None, Option(help="Which one, if a .cu or .ptx has several.")] = None,
+    flags: Annotated[str, Option(help="The base flags of a .cu or .ptx, as one string.")] = "",
+    assume: Annotated[list[str] | None, Option(help="no_alias or fast_math, for a .cu.")] = None,
+    whole_module: Annotated[
+        bool,
+        Option("--whole-module", help="Allow options that also change a file's other kernels."),
+    ] = False,
+) -> None:
+    """Search a workload, and save its confirmed front as ACFs. The same command resumes."""
+    from ciq.workloads.cuda_job import BY_COMPILING, ON_THE_GPU
+
+    names = _split(objectives)
+    if compile_only and (wrong := [name for name in names or () if name in ON_THE_GPU]):
+        raise CiqError(
+            f"{wrong[0]} needs a GPU, but --compile-only runs nothing; "
+            f"choose from: {', '.join(BY_COMPILING)}"
+        )
+    if file.suffix == ".py":
+        if kernel or flags or assume or whole_module:
+            raise CiqError(f"set the kernel, flags, assume and whole_module in {file} itself")
+        workload = load_workload(file)
+        if (arch or compile_only) and not isinstance(workload, ciq.CudaKernel):
+            raise CiqError("--arch and --compile-only are for CUDA kernels")
+        if arch:
+            workload._arch = arch
+    else:
+        options: dict[str, Any] = {"flags": flags, "arch": arch, "whole_module": whole_module}
+        workload = ciq.CudaKernel(file.absolute(), kernel, assume=_split(assume) or (), **options)
+        if not compile_only:
+            raise CiqError(
+                f"{file} does not say how to launch its kernel: pass a .py file that defines "
+                "`workload`, or add --compile-only"
+            )
+    names = names or (list(BY_COMPILING) if compile_only else None)
+    settings = {"objectives": names, "budget": budget, "seed": seed, "workers": workers}
+    _tune(workload, algorithm, out=out, timeout=timeout, **settings)
+
+
+def show(directory: Annotated[Path, Argument(help="A run directory.")]) -> None:
+    """Print a run's front against the default."""
+    from ciq.runs.summary import summary
+
+    output(summary(ciq.load(directory)))
+
+
+def _tune(workload: Any, algorithm: str, **settings: Any) -> None:
+    try:
+        run = ciq.tune(workload, algorithm, **settings)
+    except KeyboardInterrupt:
+        typer.echo("Stopped. The same command with the same --out resumes.", err=True)
+        raise typer.Exit(130) from None
+    show(run.path)
+
+
+def _split(lists: list[str] | None) -> list[str] | None:
+    return [name for text in lists for name in text.replace(",", " ").split()] if lists else None

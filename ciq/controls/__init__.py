@@ -1,0 +1,1 @@
+"""The families of compiler controls, how they are applied, and the ACF."""

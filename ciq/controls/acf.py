@@ -1,0 +1,155 @@
+"""The advanced controls file, `NAME.acf.json`. docs/formats.md describes it.
+
+An ACF may come from a stranger, so only known controls with valid values are accepted.
+"""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from ciq.controls import assembler, flags, loops, memory, registers, scheduling
+from ciq.controls.keys import PARAMETER
+from ciq.core.files import read_versioned
+from ciq.core.space import Config
+from ciq.ptx.reorder import ORDERS
+
+FORMAT = "ciq-acf"
+VERSION = 1
+MAX_BYTES = 4 << 20
+
+Hash = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Version = Annotated[str, Field(pattern=r"^\d+(\.\d+){1,3}$")]
+Size = Annotated[int, Field(ge=1, le=1024)]
+
+
+def _one_of(*values: Any) -> Callable[[Any], bool]:
+    return lambda value: any(type(value) is type(known) and value == known for known in values)
+
+
+def _between(low: int, high: int) -> Callable[[Any], bool]:
+    return lambda value: type(value) is int and low <= value <= high
+
+
+_AT_A_SITE: dict[str, Callable[[Any], bool]] = {
+    loops.KIND: loops.valid,
+    scheduling.KIND: _one_of(*ORDERS),
+    **{kind: _one_of(*hints) for kind, hints in memory.HINTS.items()},
+}
+_OF_THE_KERNEL: dict[str, Callable[[Any], bool]] = {
+    **{name: _one_of(*flag.values) for name, flag in flags.FLAGS.items()},
+    registers.MAX_REGISTERS: _between(24, 255),
+    registers.MIN_BLOCKS: _between(1, 32),
+    registers.EXACT_BLOCK: _one_of(True),
+    registers.SHARED_SPILLS: _one_of(True),
+    assembler.KIND: lambda value: type(value) is str and bool(re.fullmatch(r"[0-9.]{1,20}", value)),
+}
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+class Setting(_Part):
+    """`site` says where the control acts. `label` is only for people."""
+
+    control: str
+    site: str | None = None
+    label: str | None = None
+    value: bool | int | str
+
+    @property
+    def key(self) -> str:
+        return self.control if self.site is None else f"{self.control}@{self.site}"
+
+    @model_validator(mode="after")
+    def _is_known(self) -> Self:
+        valid = (_OF_THE_KERNEL if self.site is None else _AT_A_SITE).get(self.control)
+        if valid is None:
+            raise ValueError(f"unknown control {self.key!r}")
+        if not valid(self.value):
+            raise ValueError(f"{self.value!r} is not a value of {self.control}")
+        return self
+
+
+class Toolchain(_Part):
+    front_end: Literal["nvcc", "nvrtc", "ptx"]
+    version: Version
+    ptxas: Version
+
+
+class CudaTarget(_Part):
+    kind: Literal["cuda"]
+    kernel: str
+    entry: str
+    source: str
+    tokens: Hash
+    defines: dict[str, str]
+    flags: list[str]
+    arch: Annotated[str, Field(pattern=r"^sm_\d{2,3}[af]?$")]
+    toolchain: Toolchain
+    gpu: str | None = None
+
+
+class FunctionTarget(_Part):
+    kind: Literal["function"]
+    name: str
+
+
+class Promises(_Part):
+    """What must hold for the tuned kernel to be right, and what the user has allowed."""
+
+    assume: list[Literal["no_alias", "fast_math"]] = []
+    block: Annotated[list[Size], Field(min_length=3, max_length=3)] | None = None
+    whole_module: bool = False
+
+
+class Interval(_Part):
+    value: float
+    low: float
+    high: float
+
+
+class Measurement(Interval):
+    """`ratio` is this configuration's value over the default's."""
+
+    unit: str
+    readings: int
+    default: Interval | None = None
+    ratio: Interval | None = None
+    verdict: Literal["better", "tie", "worse"] | None = None
+
+
+class Acf(_Part):
+    format: Literal["ciq-acf"] = "ciq-acf"
+    version: Literal[1] = 1
+    target: Annotated[CudaTarget | FunctionTarget, Field(discriminator="kind")]
+    controls: list[Setting] = []
+    parameters: dict[str, Any] = {}
+    promises: Promises = Promises()
+    machine_code: Hash | None = None
+    measurements: dict[str, Measurement] = {}
+
+    @property
+    def config(self) -> Config:
+        own = {f"{PARAMETER}@{name}": value for name, value in self.parameters.items()}
+        return {setting.key: setting.value for setting in self.controls} | own
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if len({setting.key for setting in self.controls}) < len(self.controls):
+            raise ValueError("a control is set twice")
+        if missing := set(flags.promises(self.config)) - set(self.promises.assume):
+            raise ValueError(f"its controls rely on the promise {min(missing)}, which it lacks")
+        if registers.EXACT_BLOCK in self.config and self.promises.block is None:
+            raise ValueError(f"{registers.EXACT_BLOCK} needs the block's shape among the promises")
+        return self
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return read_versioned(path, cls, FORMAT, VERSION, MAX_BYTES)
+
+    def dumps(self) -> str:
+        return self.model_dump_json(indent=2, exclude_none=True) + "\n"

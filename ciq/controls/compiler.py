@@ -1,0 +1,185 @@
+"""Compiling one kernel under a configuration of controls."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ciq.controls import assembler, flags, loops, memory, registers, scheduling
+from ciq.controls.keys import PARAMETER, Block, by_site
+from ciq.controls.sites import Sites
+from ciq.core.hashing import digest
+from ciq.core.space import Config
+from ciq.ptx import body, names
+from ciq.ptx.module import Module
+from ciq.ptx.splice import splice
+from ciq.source.outline import Outline
+from ciq.source.text import Edit, apply_edits
+from ciq.toolchain.cache import StageCache
+from ciq.toolchain.front_end import FrontEnd, Ptx, Unit
+from ciq.toolchain.identity import machine_code
+from ciq.toolchain.locate import Tool
+from ciq.toolchain.ptxas import assemble, newest_ptx, resources
+
+_AT_SITES = (*(f"{kind}@" for kind in memory.HINTS), f"{scheduling.KIND}@")
+_OUTLINES_KEPT = 8
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """`values` holds `compile_time` and the kernel's resources."""
+
+    module: Module
+    entry: str
+    cubin: bytes
+    machine_code: str
+    values: dict[str, float]
+    ptxas: Tool
+    ptxas_options: list[str]
+
+
+def c_literal(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+@dataclass
+class KernelCompiler:
+    """The stages are: read the source, edit it, front end, rewrite the PTX, ptxas.
+
+    `kernel` may hold `{NAME}` for a parameter that is a template argument; the other parameters
+    are macros. With `instantiate`, the template is instantiated, which the file itself need not
+    do. `limit` is the CPU time that one stage may take.
+    """
+
+    front_end: FrontEnd
+    kernel: str
+    cache: StageCache
+    defines: Mapping[str, Any] = field(default_factory=dict)
+    other_ptxas: Mapping[str, Tool] = field(default_factory=dict)
+    instantiate: bool = False
+    limit: float | None = None
+    _outlines: dict[str, Outline] = field(default_factory=dict, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_outlines": {}}
+
+    def name(self, config: Config) -> str:
+        name = self.kernel
+        for parameter, value in by_site(config, PARAMETER).items():
+            name = name.replace(f"{{{parameter}}}", c_literal(value))
+        return name
+
+    def macros(self, config: Config) -> dict[str, str]:
+        own = {n: v for n, v in by_site(config, PARAMETER).items() if f"{{{n}}}" not in self.kernel}
+        return {name: c_literal(value) for name, value in {**self.defines, **own}.items()}
+
+    def outline(self, config: Config) -> Outline | None:
+        """The outline of the source under a configuration's macros. None for PTX input."""
+        return self._outline(self.front_end.read(self._defines(config), self.cache))
+
+    def untouched(self, config: Config) -> Module:
+        """The front end's PTX under a configuration's macros, with no control applied."""
+        return Module.parse(self._untouched(config, self.cache)[1].text)
+
+    def entry(self, module: Module, config: Config) -> str:
+        name = self.name(config)
+        if self.instantiate and not names.matching(name, module.entries):
+            # The name is spelled with a typedef or a constant, but the compiler has taken it.
+            name = name.partition("<")[0]
+        return names.resolve(name, module.entries)
+
+    def sites(self, config: Config) -> Sites:
+        """The kernel's PTX with no control applied, traced to its source."""
+        options = self._defines(config)
+        unit = self.front_end.read(options, self.cache)
+        outline = self._outline(unit)
+        module = Module.parse(self._translate(config, unit, options, [], True, self.cache).text)
+        return Sites(module.entries[self.entry(module, config)], outline)
+
+    def compile(self, config: Config, block: Block | None, fresh: bool = False) -> Compiled:
+        """With `fresh`, every stage runs. Otherwise one from the cache counts at its first cost."""
+        cache = StageCache(None) if fresh else self.cache
+        options = [*self._defines(config), *flags.arguments(config, "front end")]
+        module, entry, seconds = self._tuned_ptx(config, block, options, cache)
+        ptxas = assembler.chosen(config, self.other_ptxas, self.front_end.ptxas)
+        if ptxas != self.front_end.ptxas and module.version > newest_ptx(ptxas):
+            module = module.with_version(newest_ptx(ptxas))  # It still rejects what it lacks.
+        arguments = [*self.front_end.ptxas_options(options), *flags.arguments(config, "ptxas")]
+        text = module.text
+        cubin = cache.get(
+            digest(ptxas.version, text, *arguments),
+            lambda: assemble(ptxas, text, arguments, self.limit),
+        )
+        used = resources(cubin.log, entry)
+        code = machine_code(cubin.data, module, entry, int(used["registers"]))
+        values = {"compile_time": seconds + cubin.seconds, **used, "code_bytes": code.code_bytes}
+        return Compiled(module, entry, cubin.data, code.digest, values, ptxas, arguments)
+
+    def _tuned_ptx(
+        self, config: Config, block: Block | None, options: list[str], cache: StageCache
+    ) -> tuple[Module, str, float]:
+        unit = self.front_end.read(options, cache)
+        outline = self._outline(unit)
+        edits = []
+        if outline:
+            edits = loops.edits(config, outline) + registers.edits(config, outline, block)
+        at_sites = any(key.startswith(_AT_SITES) for key in config)
+        ptx = self._translate(config, unit, options, edits, at_sites, cache)
+        seconds = unit.seconds + ptx.seconds
+        module = Module.parse(ptx.text)
+        name = self.entry(module, config)
+        entry = original = module.entries[name]
+        if at_sites:
+            sites = Sites(entry, outline)
+            memory.rewrite(config, sites)
+            scheduling.rewrite(config, sites)
+            entry = replace(entry, body=body.emit(sites.lines))
+        module = module.replacing(original, [registers.rewrite(config, entry, block)])
+        if outline and (edits or at_sites or options != self._defines(config)):
+            module = module.without_lines()
+            if len(module.entries) > 1:
+                plain, default = self._untouched(config, cache, unit)
+                seconds += default.seconds + (0 if plain is unit else plain.seconds)
+                module = splice(Module.parse(default.text), module, name)
+        return module, name, seconds
+
+    def _untouched(
+        self, config: Config, cache: StageCache, have: Unit | None = None
+    ) -> tuple[Unit, Ptx]:
+        options = self._defines(config)
+        unit = self.front_end.read(options, self.cache)
+        unit = have if have and have.digest == unit.digest else unit
+        return unit, self._translate(config, unit, options, [], False, cache)
+
+    def _translate(
+        self,
+        config: Config,
+        unit: Unit,
+        options: Sequence[str],
+        edits: list[Edit],
+        tagged: bool,
+        cache: StageCache,
+    ) -> Ptx:
+        outline = self._outline(unit) if tagged else None
+        options = [*options, "-lineinfo"] if outline else options
+        instance = self.name(config) if self.instantiate else ""
+
+        def translate() -> Ptx:
+            files = apply_edits(unit.files, edits + (outline.tags if outline else []))
+            return self.front_end.compile(files, options, instance, self.limit)
+
+        key = digest(self.front_end.version, unit.digest, instance, repr(sorted(edits)), *options)
+        return cache.get(key, translate)
+
+    def _defines(self, config: Config) -> list[str]:
+        return [f"-D{name}={value}" for name, value in self.macros(config).items()]
+
+    def _outline(self, unit: Unit) -> Outline | None:
+        if self.front_end.name == "ptx":
+            return None
+        key = f"{unit.digest} {self.kernel}"
+        if key not in self._outlines:
+            if len(self._outlines) >= _OUTLINES_KEPT:
+                del self._outlines[next(iter(self._outlines))]
+            texts = self.front_end.texts(unit)
+            self._outlines[key] = Outline(texts, names.unqualified(self.kernel))
+        return self._outlines[key]

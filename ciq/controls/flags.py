@@ -1,0 +1,70 @@
+"""The flags family: documented options of the front end and of ptxas."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ciq.core.space import Config, Control, option
+
+PROMISES = ("no_alias", "fast_math")
+
+
+@dataclass(frozen=True)
+class Flag:
+    """`spellings` has the option as ciq writes it, then other ways that a user may write it."""
+
+    spellings: tuple[str, ...]
+    values: tuple[Any, ...]
+    weight: float
+    tool: str = "ptxas"
+    promise: str = ""
+    whole_module: bool = True
+
+    def argument(self, value: Any) -> str:
+        return self.spellings[0] if value is True else f"{self.spellings[0]}={value}"
+
+
+def _front(*spellings: str, value: Any = True, weight: float, promise: str = "") -> Flag:
+    return Flag(spellings, (value,), weight, "front end", promise, whole_module=False)
+
+
+FLAGS = {
+    "restrict": _front("--restrict", "-restrict", weight=1, promise="no_alias"),
+    "vectorize": _front("--extra-device-vectorization", "-extra-device-vectorization", weight=0.4),
+    "fast_math": _front("--use_fast_math", "-use_fast_math", weight=0.8, promise="fast_math"),
+    "flush_denormals": _front("--ftz", "-ftz", value="true", weight=0.4, promise="fast_math"),
+    # The front end hands this one on to ptxas.
+    "fast_compile": Flag(("--Ofast-compile", "-Ofc"), ("min", "mid", "max"), 0.06, "front end"),
+    "opt_level": Flag(("--opt-level", "-O1", "-O2", "-O0"), (2, 1), 0.1),
+    "register_usage": Flag(("--register-usage-level", "-regUsageLevel"), (0, 2, 4, 6, 8, 10), 0.6),
+    "expensive_opts": Flag(("--allow-expensive-optimizations",), ("false",), 0.15),
+    "load_cache": Flag(("--def-load-cache", "-dlcm"), ("cg", "cs"), 0.1),
+    "store_cache": Flag(("--def-store-cache", "-dscm"), ("cg", "cs", "wt"), 0.1),
+}
+
+
+def discover(
+    front_end: Sequence[str] | None, ptxas: Sequence[str], assume: Collection[str], module: bool
+) -> list[Control]:
+    """The flags that the promises allow and the user has not set. `module` says whether options
+    may act on the whole file. `front_end` is None for PTX input."""
+    found = []
+    for name, flag in FLAGS.items():
+        given = [*(front_end or ()), *ptxas] if flag.tool == "front end" else ptxas
+        if (
+            (not flag.promise or flag.promise in assume)
+            and (module or not flag.whole_module)
+            and (front_end is not None or flag.whole_module)
+            and not any(word.partition("=")[0] in flag.spellings for word in given)
+        ):
+            found.append(option(name, flag.values, "flags", flag.weight))
+    return found
+
+
+def arguments(config: Config, tool: str) -> list[str]:
+    """The command-line options for "front end" or "ptxas"."""
+    return [f.argument(config[n]) for n, f in FLAGS.items() if n in config and f.tool == tool]
+
+
+def promises(config: Config) -> list[str]:
+    return sorted({flag.promise for name, flag in FLAGS.items() if name in config} - {""})

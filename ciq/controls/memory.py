@@ -1,0 +1,100 @@
+"""The memory family: cache hints for the global loads and stores of each statement and array."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ciq.controls.keys import by_site
+from ciq.controls.sites import KERNEL, Sites, heat
+from ciq.core.space import Config, Control, option
+from ciq.ptx.body import Line
+from ciq.ptx.effects import ORDERED
+from ciq.ptx.entry import slots
+from ciq.ptx.origins import address, origins
+
+# A hint is spelled as its PTX qualifiers are. None of them weakens what a program can rely on.
+HINTS = {
+    "load": (
+        "cg",
+        "cs",
+        "L1::evict_first",
+        "L1::evict_last",
+        "L1::no_allocate",
+        "L2::128B",
+        "L2::256B",
+        "cs.L2::256B",
+        "L1::evict_last.L2::256B",
+        "L1::no_allocate.L2::256B",
+    ),
+    "store": ("cg", "cs", "wt", "L1::evict_first", "L1::no_allocate"),
+}
+
+_KINDS = {"ld": "load", "st": "store"}
+_AUTHORS_CHOICE = {"ca", "cg", "cs", "lu", "cv", "wb", "wt", "L1", "L2", "weak", "unified"}
+_WEIGHT = 0.6
+
+
+def _accesses(sites: Sites) -> Iterator[tuple[int, str, str, int | None]]:
+    """The line, kind, place and parameter of each access that may take a hint.
+
+    Those are the compiler's own plain accesses to `.global`. Inline PTX, generic addresses,
+    volatile and atomic accesses, and accesses that have a hint are left alone.
+    """
+    parameters = origins(sites.lines, [slot.name for slot in slots(sites.entry)])
+    for at, line in enumerate(sites.lines):
+        operation, *rest = line.opcode.split(".")
+        if operation not in _KINDS or rest[:1] != ["global"] or line.handwritten:
+            continue
+        if {qualifier.partition("::")[0] for qualifier in rest} & (ORDERED | _AUTHORS_CHOICE):
+            continue
+        statements = sites.statements(line)
+        place = (
+            statements[0].key if statements else KERNEL if sites.outline else sites.loop_sites[at]
+        )
+        yield at, _KINDS[operation], place, parameters.get(address(line))
+
+
+def _site(place: str, parameter: int | None) -> str:
+    return place if parameter is None else f"{place}/arg{parameter}"
+
+
+def _supported(hint: str, capability: int, ptx: tuple[int, ...]) -> bool:
+    needed = 80 if "256B" in hint else 75 if "L2" in hint else 70 if "L1" in hint else 0
+    return capability >= needed and (not needed or ptx >= (7, 4))
+
+
+def discover(
+    sites: Sites, names: list[str], capability: int, ptx: tuple[int, ...]
+) -> list[Control]:
+    """`names` are those of the kernel's parameters, which tell the arrays on one line apart."""
+    work: Counter[str] = Counter()
+    labels: dict[str, tuple[str, int | None]] = {}
+    for at, kind, place, parameter in _accesses(sites):
+        key = f"{kind}@{_site(place, parameter)}"
+        work[key] += int(sites.frequencies[at])
+        labels[key] = f"{kind}@{sites.label(place)}", parameter
+    sharing = Counter(label for label, _ in labels.values())
+    controls = []
+    for key, weight in heat(work).items():
+        name, parameter = labels[key]
+        if sharing[name] > 1 and parameter is not None:
+            name += f"[{names[parameter]}]"
+        hints = [hint for hint in HINTS[key.partition("@")[0]] if _supported(hint, capability, ptx)]
+        controls.append(option(name, hints, "memory", _WEIGHT * weight, key))
+    return controls
+
+
+def rewrite(config: Config, sites: Sites) -> None:
+    settings = {kind: by_site(config, kind) for kind in HINTS}
+    if any(settings.values()):
+        for at, kind, place, parameter in _accesses(sites):
+            if hint := settings[kind].get(_site(place, parameter)):
+                _add(sites.lines[at], hint)
+
+
+def _add(line: Line, hint: str) -> None:
+    """PTX wants a cache operator before `.nc`, and the other hints after it."""
+    operation, space, *rest = line.opcode.split(".")
+    parts = hint.split(".")
+    operators, levels = ([p for p in parts if ("::" in p) == late] for late in (False, True))
+    head = [operation, space, *operators, *["nc"] * ("nc" in rest), *levels]
+    line.set_opcode(".".join(head + [qualifier for qualifier in rest if qualifier != "nc"]))

@@ -1,0 +1,77 @@
+"""The registers family: a kernel's register limit, its launch bounds, and where it spills."""
+
+import math
+from dataclasses import replace
+
+from ciq.controls.keys import Block
+from ciq.core.space import Config, Control, option
+from ciq.ptx.entry import directive, thread_bound, with_directive
+from ciq.ptx.module import Item, Module
+from ciq.source.outline import Outline
+from ciq.source.text import Edit
+
+MAX_REGISTERS = "max_registers"
+MIN_BLOCKS = "min_blocks"
+EXACT_BLOCK = "exact_block"
+SHARED_SPILLS = "shared_spills"
+
+_LIMITS = (24, 32, 40, 48, 56, 64, 72, 80, 96, 112, 128, 168, 208, 255)
+_BLOCKS = (1, 2, 3, 4, 5, 6, 8, 12, 16)
+_REGISTER_FILE = 65536
+_THREADS_AN_SM = 2048
+
+
+def discover(
+    module: Module, entry: Item, used: int, block: Block | None, dynamic_shared: bool
+) -> list[Control]:
+    """`used` is the default build's registers. Without `block`, only the author's bound is known."""
+    if "setmaxnreg" in entry.body:
+        return []  # The kernel shares its registers out by hand, from the count that it starts with.
+    threads = math.prod(block) if block else thread_bound(entry)
+    fewest = used / 2
+    limits = [n for n in _LIMITS if fewest <= n <= _REGISTER_FILE / (threads or 1)]
+    controls = [option(MAX_REGISTERS, limits, "registers", 0.3)]
+    if threads:
+        most = min(_THREADS_AN_SM / threads, _REGISTER_FILE / threads / fewest)
+        controls.append(option(MIN_BLOCKS, [n for n in _BLOCKS if n <= most], "registers", 0.6))
+    if block and not directive(entry, "reqntid"):
+        controls.append(option(EXACT_BLOCK, [True], "registers", 0.8))
+    reached = module.reached_from(entry.name)
+    declared = any(item.head.startswith(".extern") and ".shared" in item.head for item in reached)
+    if threads and module.version >= (9, 0) and not (dynamic_shared or declared):
+        controls.append(option(SHARED_SPILLS, [True], "registers", 0.15))
+    return [control for control in controls if len(control.choices) > 1]
+
+
+def relies_on_block(config: Config) -> bool:
+    return not config.keys().isdisjoint({MIN_BLOCKS, EXACT_BLOCK, SHARED_SPILLS})
+
+
+def edits(config: Config, outline: Outline, block: Block | None) -> list[Edit]:
+    """Tell the front end the block's shape, from which it can count the trips of strided loops.
+
+    The `.reqntid` that goes with this makes any other launch fail, rather than go wrong.
+    """
+    if EXACT_BLOCK not in config or block is None:
+        return []
+    facts = "".join(
+        f"__builtin_assume(::blockDim.{axis} == {size}); "
+        f"__builtin_assume(::threadIdx.{axis} < {size}); "
+        for axis, size in zip("xyz", block, strict=True)
+    )
+    starts = [(kernel.text.name, kernel.body.start_byte + 1) for kernel in outline.kernels]
+    return [Edit(name, at, 0, at, facts) for name, at in starts]
+
+
+def rewrite(config: Config, entry: Item, block: Block | None) -> Item:
+    if block and EXACT_BLOCK in config:
+        entry = with_directive(with_directive(entry, "maxntid", None), "reqntid", block)
+    elif block and relies_on_block(config) and not directive(entry, "reqntid"):
+        entry = with_directive(entry, "maxntid", block)
+    if MIN_BLOCKS in config:
+        entry = with_directive(entry, "minnctapersm", (config[MIN_BLOCKS],))
+    if MAX_REGISTERS in config:  # ptxas ignores -maxrregcount in a kernel with launch bounds.
+        entry = with_directive(entry, "maxnreg", (config[MAX_REGISTERS],))
+    if SHARED_SPILLS in config:
+        entry = replace(entry, body='{\n.pragma "enable_smem_spilling";' + entry.body[1:])
+    return entry

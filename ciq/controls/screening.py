@@ -1,0 +1,62 @@
+"""Leaving out the controls that do nothing to this kernel, found by compiling alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ciq.core.errors import TrialError
+from ciq.core.space import Config, Control
+from ciq.core.workload import Build, BuildAll
+
+_TO_LOCAL_MEMORY = 0.1  # The weight left to a loop that must be unrolled to stay in registers.
+
+
+def screen(
+    controls: Sequence[Control], contexts: Sequence[Config], build_all: BuildAll
+) -> list[Control]:
+    """The controls with a choice that changes the machine code, in one of the `contexts`.
+
+    The first context is the default build. Others matter because a control may act only together
+    with another. Most live controls show it with their first choice. The rest are tried all at
+    once, and one by one only where that changed something, so idle controls cost few builds.
+    """
+    probes = [*contexts, *({**contexts[0], c.key: c.choices[1]} for c in controls)]
+    builds = build_all(probes)
+    bases = [(c, b) for c, b in zip(contexts, builds, strict=False) if isinstance(b, Build)]
+    default = bases[0][1]
+    live: dict[str, Control] = {}
+    for control, build in zip(controls, builds[len(contexts) :], strict=True):
+        if _differs(build, default):
+            assert isinstance(build, Build)
+            demoted = build.values["stack_bytes"] > default.values["stack_bytes"]
+            factor = _TO_LOCAL_MEMORY if demoted and control.family == "loops" else 1
+            live[control.key] = replace(control, weight=control.weight * factor)
+
+    rest = [control for control in controls if control.key not in live]
+    groups = [
+        (context, base, {c.key: c.choices[index] for c in rest if index < len(c.choices)})
+        for context, base in bases
+        for index in range(1, max((len(c.choices) for c in rest), default=0))
+    ]
+    while groups:
+        builds = build_all([{**context, **group} for context, _, group in groups])
+        split = []
+        for (context, base, group), build in zip(groups, builds, strict=True):
+            if len(group) == 1 and _differs(build, base):
+                live |= {c.key: c for c in rest if c.key in group}
+            elif len(group) > 1 and (isinstance(build, TrialError) or _differs(build, base)):
+                split.append((context, base, group))
+        groups = [
+            (context, base, part)
+            for context, base, group in split
+            for part in _parts({key: value for key, value in group.items() if key not in live})
+        ]
+    return [live[control.key] for control in controls if control.key in live]
+
+
+def _differs(build: Build | TrialError, base: Build) -> bool:
+    return isinstance(build, Build) and build.machine_code != base.machine_code
+
+
+def _parts(group: Config, count: int = 8) -> list[Config]:
+    items = list(group.items())
+    return [dict(items[start::count]) for start in range(min(count, len(items)))]

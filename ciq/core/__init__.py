@@ -1,0 +1,1 @@
+"""What every layer shares: spaces, objectives, trials, workloads and errors."""

@@ -1,0 +1,51 @@
+"""The two kinds of failure: of the whole job, and of one candidate."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any, Literal
+
+Status = Literal["ok", "compile_error", "timeout", "crash", "fault", "wrong_output", "error"]
+
+
+class CiqError(Exception):
+    """The job cannot go on. The message names the cause."""
+
+
+class TrialError(Exception):
+    """One candidate failed. It becomes a failed trial, and the search goes on."""
+
+    def __init__(self, status: Status, reason: str) -> None:
+        super().__init__(status, reason)
+        self.status: Status = status
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+class SpoiltError(TrialError):
+    """The worker's state is damaged, perhaps by an earlier candidate. Its status is "fault"."""
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> CiqError:
+    """The error for a name that is not one of `known`, with the likeliest correction."""
+    names = list(known)
+    close = get_close_matches(str(name), names, n=1)
+    hint = f" (did you mean {close[0]!r}?)" if close else ""
+    listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    return CiqError(f"unknown {what} {name!r}{hint}; choose from: {listed or 'none'}")
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """`value` as an int, or an error that names the setting."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise CiqError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def positive_number(name: str, value: Any) -> float:
+    """`value` as a finite float above zero, or an error that names the setting."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < 1e300:
+        raise CiqError(f"{name} must be a number above zero, not {value!r}")
+    return float(value)

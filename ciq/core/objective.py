@@ -1,0 +1,70 @@
+"""Objectives, and how their values are shown to people."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ciq.core.errors import CiqError
+
+UNITS = {
+    "runtime": "s",
+    "compile_time": "s",
+    "energy": "J",
+    "spill_bytes": "B",
+    "stack_bytes": "B",
+    "code_bytes": "B",
+}
+_PREFIXES = ((1.0, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n"))
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A quantity to minimise, or to maximise. Values are stored in `unit`."""
+
+    name: str
+    maximize: bool = False
+    unit: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise CiqError(f"an objective's name must be a non-empty string, not {self.name!r}")
+        if not self.unit:
+            object.__setattr__(self, "unit", UNITS.get(self.name.partition("[")[0], ""))
+
+    @property
+    def sign(self) -> int:
+        """The factor that turns a value into one to minimise."""
+        return -1 if self.maximize else 1
+
+
+Objectives = str | Objective | Iterable[str | Objective]
+
+
+def as_objectives(given: Objectives) -> tuple[Objective, ...]:
+    """Objectives from names, objects, or a list of either."""
+    items = [given] if isinstance(given, str | Objective) else list(given)
+    objectives = tuple(o if isinstance(o, Objective) else Objective(o) for o in items)
+    names = [o.name for o in objectives]
+    if not names:
+        raise CiqError("give at least one objective")
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise CiqError(f"objective {repeated[0]!r} is given twice")
+    return objectives
+
+
+def display_unit(unit: str, typical: float) -> tuple[float, str]:
+    """The divisor and the unit that make values near `typical` easy to read: ms, µs, mJ."""
+    if unit in ("s", "J"):
+        for scale, prefix in _PREFIXES:
+            if abs(typical) >= scale:
+                return scale, prefix + unit
+    return 1.0, unit
+
+
+def show_number(value: float) -> str:
+    """Four significant digits, but all the digits of a large number."""
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def show(value: float, unit: str) -> str:
+    scale, shown = display_unit(unit, value)
+    return f"{show_number(value / scale)} {shown}".rstrip()

@@ -1,0 +1,104 @@
+"""What the tuning loop needs from anything that it tunes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+from ciq.core.errors import TrialError
+from ciq.core.objective import Objective, Objectives
+from ciq.core.space import Config, Space
+
+
+@dataclass(frozen=True)
+class Build:
+    """The result of the parallel stage.
+
+    `machine_code` is a hash of the code and of how it is launched. Builds with the same one
+    behave alike, so only the first is measured. `artifact` is what the measurer needs.
+    """
+
+    values: dict[str, float]
+    machine_code: str | None = None
+    artifact: Any = None
+
+
+BuildAll = Callable[[Sequence[Config]], list[Build | TrialError]]
+
+
+class Builder(Protocol):
+    """The parallel stage. It is pickled, and a copy lives in each worker."""
+
+    def build(self, config: Config, fresh: bool) -> Build:
+        """Build one configuration, past any cache if `fresh`. Raises TrialError."""
+
+
+class Measurer(Protocol):
+    """The exclusive stage. It is pickled, and lives in one worker at a time."""
+
+    def start(self) -> dict[str, Any]:
+        """Get ready, in each new worker. Returns facts for the record."""
+
+    def renew(self) -> None:
+        """Change to inputs that the search has not seen, unless that is already done."""
+
+    def measure(self, build: Build, confirming: bool) -> dict[str, float]:
+        """Check and measure a build, with more care if `confirming`. Raises TrialError."""
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """What an ACF says about a configuration, and the files that go beside it, by suffix."""
+
+    fields: dict[str, Any]
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+class Job(ABC):
+    """A workload that is ready to be searched for certain objectives."""
+
+    name: str
+    objectives: tuple[Objective, ...]
+    builder: Builder
+    measurer: Measurer | None = None
+
+    notes: list[str]
+    """What the user should know about this search, such as what could not be measured."""
+
+    workers: int = 1
+    """How many builds run at once unless the user says."""
+
+    timeout: float = 600.0
+    """Seconds for one stage of a trial unless the user says."""
+
+    needs_default: bool = False
+    """Whether the search is pointless if the default configuration fails."""
+
+    resolution: Mapping[str, float] = {}
+    """For objectives known to be noisy, the least relative difference that is not a tie."""
+
+    built_objectives: frozenset[str] = frozenset()
+    """The objectives that come from building and may be noisy, so that builds are repeated."""
+
+    @abstractmethod
+    def discover(self, build_all: BuildAll) -> Space:
+        """The space to search. `build_all` builds probes in parallel."""
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """Everything that must be unchanged for a search to resume, as JSON."""
+
+    @abstractmethod
+    def ship(self, space: Space, config: Config, build: Build) -> Shipment:
+        """Describe a configuration for its ACF."""
+
+    def details(self) -> dict[str, Any]:
+        """More facts for the record, which may differ when a search resumes."""
+        return {}
+
+
+@runtime_checkable
+class Workload(Protocol):
+    def prepare(self, objectives: Objectives | None, scratch: Path) -> Job:
+        """Check the workload and its objectives. `scratch` lasts as long as the job."""

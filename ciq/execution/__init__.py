@@ -1,0 +1,1 @@
+"""Running builds and measurements in replaceable processes."""

@@ -1,0 +1,1 @@
+"""Output checks, timing and energy. The only package that touches the GPU."""

@@ -1,0 +1,109 @@
+"""A kernel's arrays on the GPU: copies to rotate through, each between guard bytes."""
+
+from dataclasses import dataclass
+
+from ciq.measure.arguments import Arguments, Buffer, as_bytes
+from ciq.measure.hardware import Comparison, Device
+
+_GUARD = 4096
+_GUARD_BYTE = 0xCB
+_ALIGNMENT = 512
+_CACHES = 3  # The rotation covers this many L2 caches, since L2 does not evict strictly by age.
+_MOST_COPIES = 4096
+
+
+def copies_for(arguments: Arguments, l2_bytes: int) -> int:
+    """How many copies keep a cache of `l2_bytes` cold: a power of two, and at least two."""
+    size, copies = sum(buffer.array.nbytes for buffer in arguments.buffers), 2
+    while copies < _MOST_COPIES and (copies - 1) * size < _CACHES * l2_bytes:
+        copies *= 2
+    return copies
+
+
+@dataclass(frozen=True)
+class _Region:
+    """Slots of guard, array and guard. Slot 0 is the original, which no kernel is given."""
+
+    buffer: Buffer
+    start: int
+    stride: int
+
+    def slot(self, copy: int) -> int:
+        return self.start + (copy + 1) * self.stride
+
+
+class Arena:
+    def __init__(self, device: Device, arguments: Arguments, copies: int) -> None:
+        self.device = device
+        self.copies = copies
+        self.buffers = arguments.buffers
+        self.in_place = [b for b in self.buffers if b.is_input and b.is_output]
+        self._packed = arguments.packed
+        self._regions: dict[Buffer, _Region] = {}
+        self._arguments: dict[int, list[bytes]] = {}
+        for buffer in self.buffers:
+            stride = -(-buffer.array.nbytes // _ALIGNMENT) * _ALIGNMENT + 2 * _GUARD
+            region = _Region(buffer, device.allocate((copies + 1) * stride), stride)
+            self._regions[buffer] = region
+            device.fill(region.start, _GUARD_BYTE, stride)
+            if buffer.is_input:
+                device.upload(region.start + _GUARD, as_bytes(buffer.array))
+        self.reset()
+
+    def release(self) -> None:
+        for region in self._regions.values():
+            self.device.free(region.start)
+
+    def reset(self) -> None:
+        """Make every copy the original again."""
+        for region in self._regions.values():
+            done = 1
+            while done <= self.copies:
+                count = min(done, self.copies + 1 - done)
+                self.device.copy(region.slot(done - 1), region.start, count * region.stride)
+                done += count
+
+    def address(self, buffer: Buffer, copy: int) -> int:
+        return self._regions[buffer].slot(copy) + _GUARD
+
+    def arguments(self, copy: int) -> list[bytes]:
+        """The kernel's arguments, pointing at one copy."""
+        if copy not in self._arguments:
+            packed = list(map(bytearray, self._packed))
+            for buffer in self.buffers:
+                address = self.address(buffer, copy).to_bytes(8, "little")
+                packed[buffer.position][buffer.offset : buffer.offset + 8] = address
+            self._arguments[copy] = list(map(bytes, packed))
+        return self._arguments[copy]
+
+    def restore(self, copy: int) -> None:
+        """Undo a launch's changes to the arrays that it works on in place."""
+        for buffer in self.in_place:
+            target, original = self.address(buffer, copy), self.address(buffer, -1)
+            self.device.copy(target, original, buffer.array.nbytes)
+
+    def poison(self, copy: int, byte: int) -> None:
+        for buffer in self.buffers:
+            if not buffer.is_input:
+                self.device.fill(self.address(buffer, copy), byte, buffer.array.nbytes)
+
+    def trespass(self, copy: int) -> str | None:
+        """What a kernel has written in one copy that it should not have, if anything."""
+        for buffer, region in self._regions.items():
+            end = _GUARD + buffer.array.nbytes
+            aligned = end + -end % 8
+            if buffer.is_output:
+                spans = [(0, _GUARD, 8), (end, aligned, 1), (aligned, region.stride, 8)]
+            else:
+                spans = [(0, region.stride, 8)]
+            for start, stop, width in spans:
+                if stop == start:
+                    continue
+                got, want = region.slot(copy) + start, region.start + start
+                count, kind = (stop - start) // width, f"uint{8 * width}"
+                found = self.device.compare(Comparison(got, want, count, kind, width))
+                if found.count and _GUARD <= start + found.first * width < end:
+                    return f"changed {buffer.label}, which is not marked ciq.Out or ciq.InOut"
+                if found.count:
+                    return f"wrote outside {buffer.label}"
+        return None

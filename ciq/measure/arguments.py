@@ -1,0 +1,206 @@
+"""A kernel's arguments: checked against its parameters, and packed as it expects them."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ciq.core.errors import CiqError
+from ciq.ptx.entry import Slot
+from ciq.source.outline import Parameter
+
+_POINTER_BYTES = 8
+_C_TYPES = {
+    "float32": "float,float2,float3,float4",
+    "float64": "double,double2,double3,double4",
+    "float16": "half,__half,half2,__half2",
+    "int32": "int,unsigned,unsigned int,int32_t,uint32_t,std :: int32_t,std :: uint32_t",
+    "int64": "long,long long,unsigned long,unsigned long long,size_t,int64_t,uint64_t",
+}
+_DTYPES = {c: np.dtype(dtype) for dtype, names in _C_TYPES.items() for c in names.split(",")}
+
+
+@dataclass(frozen=True, eq=False)
+class Out:
+    """An array that the kernel must fill. It is poisoned before each check."""
+
+    array: NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class InOut:
+    """An array that the kernel reads and changes. It is restored before each launch."""
+
+    array: NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A kernel's parameters as its PTX has them and, where it can be read, as its source does."""
+
+    kernel: str
+    slots: list[Slot]
+    declared: list[Parameter] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """An array, and where its address goes: at `offset` in the bytes of argument `position`."""
+
+    label: str
+    array: NDArray[Any]
+    is_input: bool
+    is_output: bool
+    position: int
+    offset: int
+
+
+class Arguments:
+    """`packed` holds the bytes of each argument, with zeros for the addresses of `buffers`."""
+
+    def __init__(self, values: Any, signature: Signature) -> None:
+        if not isinstance(values, list | tuple):
+            raise CiqError(f"args must give a list of arguments, not {type(values).__name__}")
+        names = [p.name for p in signature.declared or ()]
+        if len(values) != len(signature.slots):
+            listed = f" ({', '.join(names)})" if names else ""
+            raise CiqError(
+                f"{signature.kernel} has {len(signature.slots)} parameters{listed}, "
+                f"but args gives {len(values)} arguments"
+            )
+        self.values = [_unwrapped(value) for value in values]
+        self.buffers: list[Buffer] = []
+        self.packed: list[bytes] = []
+        for position, (value, slot) in enumerate(zip(values, signature.slots, strict=True)):
+            declared = signature.declared[position] if signature.declared else None
+            label = f"argument {position}" + (f" ({declared.name})" if declared else "")
+            try:
+                self.packed.append(self._pack(value, slot, declared, label))
+            except (TypeError, OverflowError) as error:
+                raise CiqError(f"{label} of {signature.kernel}: {error}") from None
+
+    def checksum(self) -> str:
+        total = zlib.crc32(b"".join(self.packed))
+        for buffer in self.buffers:
+            total = zlib.crc32(f"{buffer.array.shape}{buffer.array.dtype}".encode(), total)
+            total = zlib.crc32(as_bytes(buffer.array).data, total) if buffer.is_input else total
+        return f"{total:08x}"
+
+    def _pack(self, value: Any, slot: Slot, declared: Parameter | None, label: str) -> bytes:
+        known = _DTYPES.get(declared.type) if declared else None
+        by_value = slot.kind == "bytes"
+        if isinstance(value, np.ndarray) and (by_value or not value.ndim):
+            data = value.tobytes()
+        elif isinstance(value, tuple) and by_value:
+            data = self._struct(value, label, 0)[0]
+            data += bytes(-len(data) % slot.alignment)
+        elif isinstance(value, np.ndarray | Out | InOut) or value is None:
+            if (
+                by_value
+                or slot.size != _POINTER_BYTES
+                or (declared and known and not declared.pointer)
+            ):
+                raise TypeError("the parameter is not a pointer, but an array was given")
+            if value is not None:
+                self._add_buffer(value, label, 0)
+                _check_elements(self.buffers[-1].array.dtype, known, declared)
+            data = bytes(_POINTER_BYTES)
+        elif declared and declared.pointer:
+            raise TypeError(f"the parameter is a pointer; give a NumPy array, not {_kind(value)}")
+        else:
+            data = _scalar(value, slot, known)
+        if len(data) != slot.size:
+            raise TypeError(
+                f"the parameter has {slot.size} bytes, but {_kind(value)} has {len(data)}"
+            )
+        return data
+
+    def _struct(self, members: tuple[Any, ...], label: str, base: int) -> tuple[bytes, int]:
+        """The bytes and the alignment of a struct, laid out as C does."""
+        data, widest = b"", 1
+        for index, member in enumerate(members):
+            alignment = _alignment(member)
+            data += bytes(-len(data) % alignment)
+            widest = max(widest, alignment)
+            if isinstance(member, tuple):
+                data += self._struct(member, f"{label}[{index}]", base + len(data))[0]
+            elif isinstance(member, np.generic):
+                data += member.tobytes()
+            else:
+                if member is not None:
+                    self._add_buffer(member, f"{label}[{index}]", base + len(data))
+                data += bytes(_POINTER_BYTES)
+        return data + bytes(-len(data) % widest), widest
+
+    def _add_buffer(self, value: NDArray[Any] | Out | InOut, label: str, offset: int) -> None:
+        array = _unwrapped(value)
+        if not isinstance(array, np.ndarray) or array.dtype.hasobject:
+            raise TypeError(f"give a NumPy array of numbers, not {_kind(array)}")
+        if not array.flags.c_contiguous:
+            raise TypeError("the array is not C-contiguous; use np.ascontiguousarray")
+        roles = not isinstance(value, Out), isinstance(value, Out | InOut)
+        self.buffers.append(Buffer(label, array, *roles, len(self.packed), offset))
+
+
+def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_unwrapped, value))
+    return value.array if isinstance(value, Out | InOut) else value
+
+
+def _kind(value: Any) -> str:
+    return (
+        f"a {value.dtype} value" if isinstance(value, np.generic) else f"a {type(value).__name__}"
+    )
+
+
+def _alignment(member: Any) -> int:
+    if isinstance(member, tuple):
+        return max(map(_alignment, member), default=1)
+    if isinstance(member, np.generic):
+        return member.dtype.alignment
+    if member is None or isinstance(member, np.ndarray | Out | InOut):
+        return _POINTER_BYTES
+    raise TypeError(f"a struct holds arrays and NumPy scalars, not {_kind(member)}")
+
+
+def _scalar(value: Any, slot: Slot, known: np.dtype[Any] | None) -> bytes:
+    """NumPy scalars must fit as they are. Python's numbers take the parameter's type."""
+    floating = known.kind == "f" if known else {"f": True, "u": False, "s": False}.get(slot.kind)
+    wanted = "a floating-point number" if floating else "an integer"
+    if isinstance(value, np.generic):
+        if floating is not None and value.dtype.kind in ("biu" if floating else "fc"):
+            raise TypeError(f"the parameter is {wanted}, but {_kind(value)} was given")
+        return value.tobytes()
+    if not isinstance(value, int | float):
+        raise TypeError(f"give a NumPy array or scalar, not {_kind(value)}")
+    if floating is None or slot.kind == "bytes":
+        raise TypeError(f"give a NumPy scalar or a struct, since {value!r} has no size")
+    if floating:
+        return np.array(value, f"f{slot.size}").tobytes()
+    if isinstance(value, float):
+        raise TypeError(f"the parameter is {wanted}, but {value!r} was given")
+    return value.to_bytes(slot.size, "little", signed=value < 0)
+
+
+def _check_elements(
+    given: np.dtype[Any], known: np.dtype[Any] | None, declared: Parameter | None
+) -> None:
+    """Catch the usual slips, such as float64 for float. Packing narrow values into wide words,
+    or half-precision values into integers, is common, and passes."""
+    if known is None or declared is None or given.kind not in "fiu":
+        return
+    if known.kind == "f":
+        vector = declared.type[-1].isdigit() and given.itemsize < known.itemsize
+        fits = vector or (given.itemsize == known.itemsize and (given.kind == "f" or known == "f2"))
+    else:
+        fits = given.itemsize <= 2 or (given.kind != "f" and given.itemsize == known.itemsize)
+    if not fits:
+        raise TypeError(f"the parameter points to {declared.type}, but the array is {given}")

@@ -1,0 +1,232 @@
+"""Checking and measuring builds of one kernel on the GPU, in the worker that owns it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ciq.core.errors import CiqError, SpoiltError, TrialError
+from ciq.core.workload import Build
+from ciq.measure import timing
+from ciq.measure.arena import Arena, copies_for
+from ciq.measure.arguments import Arguments, Signature
+from ciq.measure.check import POISONS, Checker, Tolerance
+from ciq.measure.energy import Meter, Reading
+from ciq.measure.hardware import Gpu, Launch
+
+Inputs = Callable[[np.random.Generator], Sequence[Any]] | Sequence[Any]
+
+_DRIFT_EVERY = 10.0  # Seconds between timings of the default during a search.
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Seconds of timing, least and most, and the least window for energy."""
+
+    least: float
+    most: float
+    window: float
+
+
+SEARCHING = Effort(0.004, 0.02, 0.09)
+CONFIRMING = Effort(0.03, 0.06, 0.19)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One input shape. `share` is its part of the score."""
+
+    name: str
+    inputs: Inputs
+    share: float
+
+    def arguments(self, signature: Signature, seed: int) -> Arguments:
+        if not callable(self.inputs):
+            return Arguments(self.inputs, signature)
+        try:
+            values = self.inputs(np.random.default_rng(seed))
+        except Exception as error:
+            raise CiqError(f"args raised {error!r}") from error
+        return Arguments(values, signature)
+
+
+@dataclass(frozen=True)
+class Runnable:
+    """A build's artifact. `launches` has one for each case; `constants` is by symbol."""
+
+    cubin: bytes
+    entry: str
+    launches: tuple[Launch, ...]
+    constants: dict[str, NDArray[np.uint8]]
+
+
+@dataclass
+class _Rig:
+    """One case on the GPU."""
+
+    case: Case
+    arena: Arena
+    checker: Checker
+    best: float = math.inf
+    restoring: Reading | None = None
+
+
+@dataclass
+class Bench:
+    """The measurer of a CUDA kernel. Everything on the GPU is made in `start`."""
+
+    gpu: Gpu
+    default: Runnable
+    signature: Signature
+    cases: Sequence[Case]
+    reference: Callable[..., Any] | None
+    tolerance: Tolerance
+    energy: bool
+    cold: bool
+
+    def start(self) -> dict[str, Any]:
+        self._device = self.gpu.open()
+        self._meter = Meter(self.gpu.counter()) if self.energy else None
+        self._rigs: list[_Rig] = []
+        facts = self._set_up(seed=0)
+        self._default_runtime = self._time_default()
+        return facts
+
+    def renew(self) -> None:
+        if self._seed == 0:
+            self._set_up(seed=1)
+
+    def measure(self, build: Build, confirming: bool) -> dict[str, float]:
+        kernel = self._load(build.artifact)
+        values: dict[str, float] = {}
+        for rig, launch in zip(self._rigs, build.artifact.launches, strict=True):
+            for name, value in self._measure(rig, kernel, launch, confirming).items():
+                values[name] = values.get(name, 0.0) + rig.case.share * value
+                if len(self._rigs) > 1:
+                    values[f"{name}[{rig.case.name}]"] = value
+        if not confirming and self._device.now() - self._timed_default > _DRIFT_EVERY:
+            values["drift"] = self._time_default() / self._default_runtime - 1
+        return values
+
+    def _set_up(self, seed: int) -> dict[str, Any]:
+        for rig in self._rigs:
+            rig.arena.release()
+            rig.checker.release()
+        self._rigs, self._seed = [], seed
+        facts: dict[str, Any] = {"inputs": [], "copies": [], "tolerances": []}
+        try:
+            kernel = self._load(self.default)
+            for case, launch in zip(self.cases, self.default.launches, strict=True):
+                arguments = case.arguments(self.signature, seed)
+                facts["inputs"].append(arguments.checksum())
+                copies = copies_for(arguments, self.gpu.l2_bytes) if self.cold else 1
+                arena = Arena(self._device, arguments, copies)
+                run = self._runner(arena, kernel, launch)
+                checker = Checker(arena, run, self._expected(arguments), self.tolerance)
+                self._rigs.append(_Rig(case, arena, checker))
+                facts["copies"].append(copies)
+                facts["tolerances"].append(checker.tolerances())
+        except TrialError as error:
+            inputs = " on new inputs" if seed else ""
+            raise CiqError(f"the default build failed{inputs}: {error.reason}") from None
+        return facts
+
+    def _expected(self, arguments: Arguments) -> Any:
+        if self.reference is None:
+            return None
+        # The reference may work in place, and a list of arguments is used again.
+        values = arguments.values
+        outputs = {id(buffer.array) for buffer in arguments.buffers if buffer.is_output}
+        try:
+            expected = self.reference(*(v.copy() if id(v) in outputs else v for v in values))
+        except Exception as error:
+            raise CiqError(f"the reference raised {error!r}") from error
+        if expected is None:
+            raise CiqError("the reference must return the expected outputs, but returned None")
+        return expected
+
+    def _load(self, runnable: Runnable) -> Any:
+        return self._device.load(runnable.cubin, runnable.entry, runnable.constants)
+
+    def _runner(self, arena: Arena, kernel: Any, launch: Launch) -> Callable[[int], None]:
+        return lambda copy: self._device.launch(kernel, launch, arena.arguments(copy))
+
+    def _measure(
+        self, rig: _Rig, kernel: Any, launch: Launch, confirming: bool
+    ) -> dict[str, float]:
+        effort = CONFIRMING if confirming else SEARCHING
+        run = self._runner(rig.arena, kernel, launch)
+        seconds = self._checked_launch(rig, run, POISONS[0])
+        loop = timing.Loop(rig.arena, run, seconds, restore=True)
+        if self._meter is None:
+            best = math.inf if confirming else rig.best
+            values = {"runtime": timing.runtime(loop, effort.least, effort.most, best)}
+            rig.best = min(rig.best, values["runtime"])
+        else:
+            reading = self._meter.read(loop, effort.window, bool(rig.arena.in_place))
+            values = {"runtime": reading.seconds, "energy": reading.watts * reading.period}
+        loop.drain()
+        if self._meter and rig.arena.in_place:
+            # The rest of each period went to restoring, whose power is measured by itself.
+            values["energy"] -= self._restoring_watts(rig) * (reading.period - reading.seconds)
+        # A race or a stray write may show only now, after many launches.
+        self._checked_launch(rig, run, POISONS[1])
+        return values
+
+    def _restoring_watts(self, rig: _Rig) -> float:
+        if rig.restoring is None:
+            assert self._meter is not None
+            seconds = self._timed(lambda: rig.arena.restore(0))
+            loop = timing.Loop(rig.arena, rig.arena.restore, seconds, restore=False)
+            rig.restoring = self._meter.read(loop, 2 * CONFIRMING.window)
+            loop.drain()
+        return rig.restoring.watts
+
+    def _timed(self, action: Callable[[], None]) -> float:
+        start = self._device.mark()
+        action()
+        end = self._device.mark()
+        self._device.wait(end)
+        return self._device.between(start, end)
+
+    def _checked_launch(self, rig: _Rig, run: Callable[[int], None], poison: int) -> float:
+        """Launch once on poisoned outputs, check all that it did, and return its time."""
+        seconds, problem = self._trial_run(rig, run, poison)
+        if problem is None:
+            return seconds
+        rig.arena.reset()
+        self._require_sound(problem)
+        raise TrialError("wrong_output", problem)
+
+    def _trial_run(
+        self, rig: _Rig, run: Callable[[int], None], poison: int
+    ) -> tuple[float, str | None]:
+        rig.arena.restore(0)
+        rig.arena.poison(0, poison)
+        seconds = self._timed(lambda: run(0))
+        if trespass := rig.arena.trespass(0):
+            # Who knows what else it wrote to. A fault ends this worker.
+            raise TrialError("fault", f"the kernel {trespass}")
+        problem = rig.checker.problem(0, poison)
+        rig.arena.restore(0)
+        return seconds, problem
+
+    def _require_sound(self, problem: str) -> None:
+        """Before a wrong answer is blamed on a candidate, the default must still be right."""
+        kernel = self._load(self.default)
+        for rig, launch in zip(self._rigs, self.default.launches, strict=True):
+            if self._trial_run(rig, self._runner(rig.arena, kernel, launch), POISONS[0])[1]:
+                raise SpoiltError("fault", f"{problem}; and then the default was wrong too")
+
+    def _time_default(self) -> float:
+        kernel, total = self._load(self.default), 0.0
+        for rig, launch in zip(self._rigs, self.default.launches, strict=True):
+            run = self._runner(rig.arena, kernel, launch)
+            loop = timing.Loop(rig.arena, run, self._checked_launch(rig, run, POISONS[0]), True)
+            total += rig.case.share * timing.runtime(loop, SEARCHING.most, SEARCHING.most)
+            loop.drain()
+        self._timed_default = self._device.now()
+        return total

@@ -1,0 +1,193 @@
+"""Checking a kernel's outputs against what is expected of them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ciq.core.errors import CiqError, TrialError
+from ciq.measure.arena import Arena
+from ciq.measure.arguments import Buffer, as_bytes
+from ciq.measure.comparer import KINDS, expected_type
+from ciq.measure.hardware import Comparison, Mismatch
+
+POISONS = (0xFF, 0x7E)
+"""The first is NaN in every floating-point type. No integer is equal to both."""
+
+# Room for another order of rounding, but not for a lost term.
+_RTOL = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "float64": 1e-10}
+_FAST_MATH = 10
+_SPREAD_RUNS = 4
+_SPREAD_MARGIN = 4
+_MOST_WIDENING = 500
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """What the user asked for. Where that is None, it comes from the type and the default build."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    fast_math: bool = False
+
+
+@dataclass(frozen=True)
+class _Expected:
+    """Values of one type in an output: all of it, or one member of its structs."""
+
+    buffer: Buffer
+    label: str
+    offset: int
+    comparison: Comparison
+
+
+def _members(array: NDArray[Any], name: str = "") -> Iterator[tuple[str, NDArray[Any]]]:
+    """An array as flat views of plain numbers, one for each member of its elements."""
+    if array.dtype.names:
+        for member in array.dtype.names:
+            field = array[member]
+            for index in np.ndindex(field.shape[1:]):
+                suffix = "".join(f"[{i}]" for i in index)
+                yield from _members(field[(slice(None), *index)], f"{name}.{member}{suffix}")
+    elif array.dtype.kind == "c":
+        yield from ((f"{name}.real", array.real), (f"{name}.imag", array.imag))
+    else:
+        yield name, array
+
+
+class Checker:
+    """Holds the expected outputs on the GPU. `run(copy)` launches the default build."""
+
+    def __init__(
+        self, arena: Arena, run: Callable[[int], None], reference: Any, tolerance: Tolerance
+    ) -> None:
+        self._arena = arena
+        self._device = arena.device
+        outputs = [buffer for buffer in arena.buffers if buffer.is_output]
+        if not outputs:
+            raise CiqError("no output to check: mark at least one array ciq.Out or ciq.InOut")
+
+        def again(poison: int) -> None:
+            arena.restore(0)
+            arena.poison(0, poison)
+            run(0)
+            if trespass := arena.trespass(0):
+                raise TrialError("wrong_output", f"it {trespass}")
+
+        again(POISONS[0])
+        if reference is None:
+            wanted = [self._read(buffer) for buffer in outputs]
+        else:
+            wanted = _as_outputs(reference, outputs)
+        self._expected = [
+            expected
+            for buffer, want in zip(outputs, wanted, strict=True)
+            for expected in self._expect(buffer, want, tolerance)
+        ]
+        worst = [0.0] * len(self._expected)
+        for number in range(_SPREAD_RUNS):
+            again(POISONS[(number + 1) % 2])
+            worst = [
+                max(w, self._compare(e, 0).worst)
+                for w, e in zip(worst, self._expected, strict=True)
+            ]
+        if reference is None and tolerance.rtol is None and tolerance.atol is None:
+            # Atomics add in another order each time, so even the default differs from itself.
+            self._expected = [_widened(e, w) for e, w in zip(self._expected, worst, strict=True)]
+        for poison in POISONS:
+            again(poison)
+            if problem := self.problem(0, poison):
+                against = "its own first output" if reference is None else "the reference"
+                raise TrialError("wrong_output", f"checked against {against}, {problem}")
+
+    def release(self) -> None:
+        for expected in self._expected:
+            self._device.free(expected.comparison.want)
+
+    def tolerances(self) -> dict[str, dict[str, float]]:
+        return {
+            e.label: {"rtol": e.comparison.rtol, "atol": e.comparison.atol} for e in self._expected
+        }
+
+    def problem(self, copy: int, poison: int) -> str | None:
+        """What is wrong with the outputs in one copy, if anything."""
+        for expected in self._expected:
+            found = self._compare(expected, copy)
+            if found.count:
+                total = expected.comparison.count
+                detail = self._describe(expected, copy, found.first, poison)
+                return f"{expected.label} is wrong in {found.count} of {total} values; {detail}"
+        return None
+
+    def _read(self, buffer: Buffer) -> NDArray[Any]:
+        data = self._device.download(self._arena.address(buffer, 0), buffer.array.nbytes)
+        return data.view(buffer.array.dtype)
+
+    def _expect(self, buffer: Buffer, want: NDArray[Any], asked: Tolerance) -> Iterator[_Expected]:
+        flat = buffer.array.reshape(-1)
+        wanted = dict(_members(want.reshape(-1)))
+        for name, member in _members(flat):
+            label, kind = buffer.label + name, member.dtype.name.replace("bool", "uint8")
+            if kind not in KINDS:
+                raise CiqError(f"cannot check {label} of type {member.dtype}; view it as integers")
+            if name not in wanted:
+                raise CiqError(
+                    f"the reference gives {want.dtype} for {label}, which is {flat.dtype}"
+                )
+            values = np.ascontiguousarray(wanted[name], expected_type(kind))
+            address = self._device.allocate(max(values.nbytes, 1))
+            self._device.upload(address, as_bytes(values))
+            offset = member.ctypes.data - flat.ctypes.data
+            limits = _limits(kind, values, asked)
+            comparison = Comparison(0, address, len(values), kind, flat.itemsize, *limits)
+            yield _Expected(buffer, label, offset, comparison)
+
+    def _compare(self, expected: _Expected, copy: int) -> Mismatch:
+        got = self._arena.address(expected.buffer, copy) + expected.offset
+        return self._device.compare(replace(expected.comparison, got=got))
+
+    def _describe(self, expected: _Expected, copy: int, index: int, poison: int) -> str:
+        c, flat = expected.comparison, expected.buffer.array.reshape(-1)
+        kind = dict(_members(flat[:1]))[expected.label.removeprefix(expected.buffer.label)].dtype
+        start = self._arena.address(expected.buffer, copy) + expected.offset
+        raw = self._device.download(start + index * c.stride, kind.itemsize)
+        if not expected.buffer.is_input and (raw == poison).all():
+            return f"value {index} was never written"
+        held = expected_type(c.kind)
+        want = self._device.download(c.want + index * held.itemsize, held.itemsize).view(held)[0]
+        got = raw.view(kind)[0]
+        return f"value {index} is {got!s}" + ("" if np.isnan(want) else f", not {want!s}")
+
+
+def _limits(kind: str, values: NDArray[Any], asked: Tolerance) -> tuple[float, float]:
+    """rtol and atol. By default atol is rtol of a typical value, for sums that cancel."""
+    if kind not in _RTOL:  # Integers are exact unless the user allows a whole step.
+        return 0.0, float(int(asked.atol or 0))
+    rtol = asked.rtol
+    if rtol is None:
+        rtol = _RTOL[kind] * (_FAST_MATH if asked.fast_math and kind == "float32" else 1)
+    if asked.atol is not None:
+        return rtol, asked.atol
+    sample = np.abs(values[:: len(values) // 100_003 + 1].astype(float))
+    sample = sample[np.isfinite(sample) & (sample > 0)]
+    # The median, since one sentinel such as -1e30 would make a mean useless.
+    return rtol, rtol * float(np.median(sample)) if len(sample) else 0.0
+
+
+def _widened(expected: _Expected, worst: float) -> _Expected:
+    factor, c = min(max(1.0, _SPREAD_MARGIN * worst), _MOST_WIDENING), expected.comparison
+    return replace(expected, comparison=replace(c, rtol=c.rtol * factor, atol=c.atol * factor))
+
+
+def _as_outputs(reference: Any, outputs: list[Buffer]) -> list[NDArray[Any]]:
+    results = list(reference) if isinstance(reference, list | tuple) else [reference]
+    if len(results) != len(outputs):
+        raise CiqError(f"the reference gives {len(results)} arrays for {len(outputs)} outputs")
+    arrays = [np.asarray(r.get() if hasattr(r, "get") else r) for r in results]  # CuPy's have get.
+    for array, buffer in zip(arrays, outputs, strict=True):
+        if array.size != buffer.array.size or array.dtype.hasobject:
+            shapes = f"{array.dtype} of shape {array.shape}, not {buffer.array.shape}"
+            raise CiqError(f"for {buffer.label} the reference gives {shapes}")
+    return arrays

@@ -1,0 +1,79 @@
+"""Energy: NVML's counter, read from the edge of one of its steps to the edge of a later one.
+
+The counter does not rise smoothly. It steps, every 100 ms on an H100, so a reading before and
+after a run is wrong by up to a step at each end. Instead the kernel runs without a pause while
+the counter is polled. The rise between two edges, over the time between them, is the power, and
+the energy of a launch is that power times the time from one launch to the next.
+"""
+
+from dataclasses import dataclass
+
+from ciq.core.errors import TrialError
+from ciq.measure.hardware import Counter
+from ciq.measure.timing import Loop, typical
+
+_AHEAD = 0.012  # Seconds of work kept in the queue. One read of the counter takes about 3 ms.
+_SETTLE = 0.005  # An edge this soon after the start may belong to the kernel before.
+_PATIENCE = 3.0
+_BUSY = 0.97
+_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`period` is the time from launch to launch; `seconds`, the time of the launch itself."""
+
+    watts: float
+    period: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class _Edge:
+    time: float
+    joules: float
+    samples: int
+
+
+class Meter:
+    def __init__(self, counter: Counter) -> None:
+        self._counter = counter
+
+    def read(self, loop: Loop, window: float, gaps_expected: bool = False) -> Reading:
+        """Measure over whole steps that add up to at least `window` seconds.
+
+        If the host fell behind and left the GPU idle, the reading is taken again.
+        """
+        device = loop.device
+        loop.feed(_AHEAD)
+        settled = device.now() + _SETTLE
+        last = self._edge(loop)
+        while last.time < settled:
+            last = self._edge(loop)
+        for _ in range(_TRIES):
+            first = last
+            while last.time - first.time < window or last.samples - first.samples < 2:
+                last = self._edge(loop)
+            samples = loop.samples[first.samples : last.samples]
+            span = device.between(samples[0].start, samples[-1].start)
+            period = span / (len(samples) - 1) / loop.launches
+            watts = (last.joules - first.joules) / (last.time - first.time)
+            reading = Reading(watts, period, typical(samples))
+            if gaps_expected or reading.seconds >= _BUSY * period:
+                break
+        return reading
+
+    def _edge(self, loop: Loop) -> _Edge:
+        """Keep the GPU fed until the counter steps."""
+        now = loop.device.now
+        start, before = now(), self._counter()
+        previous = (start + now()) / 2
+        while True:
+            loop.feed(_AHEAD)
+            asked, joules = now(), self._counter()
+            moment = (asked + now()) / 2
+            if joules != before:
+                return _Edge((previous + moment) / 2, joules, len(loop.samples))
+            if moment - start > _PATIENCE:
+                raise TrialError("error", f"the energy counter stood still for {_PATIENCE:g} s")
+            previous = moment

@@ -1,0 +1,139 @@
+"""The thin interface to a GPU and its energy counter, and finding out whether there is one."""
+
+import ctypes
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ciq.core.errors import CiqError
+
+Dim3 = tuple[int, int, int]
+
+# cuda.h: CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, _MINOR, and CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE
+_ATTRIBUTES = (75, 76, 38)
+
+
+@dataclass(frozen=True)
+class Launch:
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`count` values of type `kind`, `stride` bytes apart at `got`, against a dense array at `want`.
+
+    `kind` is a NumPy type's name. Floating-point values of up to 32 bits are expected as float32.
+    A value passes if it is equal, or within `atol + rtol * |want|`. NaN never passes.
+    """
+
+    got: int
+    want: int
+    count: int
+    kind: str
+    stride: int
+    rtol: float = 0.0
+    atol: float = 0.0
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """How many values failed, the first of them, and the largest error over its tolerance."""
+
+    count: int
+    first: int
+    worst: float
+
+
+class Device(Protocol):
+    """One stream of one GPU. Addresses are integers. Errors of the GPU are raised as TrialError."""
+
+    def allocate(self, size: int) -> int: ...
+    def free(self, address: int) -> None: ...
+    def upload(self, address: int, data: NDArray[np.uint8]) -> None: ...
+    def download(self, address: int, size: int) -> NDArray[np.uint8]: ...
+    def copy(self, target: int, source: int, size: int) -> None: ...
+    def fill(self, address: int, byte: int, size: int) -> None: ...
+    def compare(self, comparison: Comparison) -> Mismatch: ...
+
+    def load(self, cubin: bytes, entry: str, constants: dict[str, NDArray[np.uint8]]) -> Any:
+        """A kernel, with its module's variables set. It takes the place of the one before."""
+
+    def launch(self, kernel: Any, launch: Launch, arguments: Sequence[bytes]) -> None: ...
+
+    def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        """Record what `enqueue` does as a graph. Returns the function that launches it."""
+
+    def mark(self) -> Any:
+        """An event at this point of the stream."""
+
+    def reached(self, event: Any) -> bool: ...
+    def wait(self, event: Any) -> None: ...
+    def between(self, first: Any, second: Any) -> float: ...
+
+    def now(self) -> float:
+        """The host's clock, in seconds."""
+
+
+Counter = Callable[[], float]
+"""Reads the joules that a GPU has used since some moment."""
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """The GPU that CUDA lists first. `driver` is the newest CUDA that its driver knows."""
+
+    name: str
+    uuid: str
+    arch: str
+    l2_bytes: int
+    driver: str
+
+    def open(self) -> Device:
+        try:
+            from ciq.measure.cupy_device import CupyDevice
+        except ImportError as error:
+            extra = f"cuda{self.driver.partition('.')[0]}"
+            raise CiqError(f"CuPy is needed ({error}); install ciq's extra {extra}") from None
+        return CupyDevice()
+
+    def counter(self) -> Counter:
+        """Raises CiqError, with the reason, if energy cannot be measured."""
+        from ciq.measure.nvml import energy_counter
+
+        return energy_counter(self.uuid)
+
+
+def find_gpu() -> Gpu:
+    """Raises CiqError, with the reason, if there is none. No context is created."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        raise CiqError("no NVIDIA driver is installed") from None
+
+    def call(function: str, *arguments: Any) -> None:
+        if status := getattr(cuda, function)(*arguments):
+            text = ctypes.c_char_p()
+            cuda.cuGetErrorString(status, ctypes.byref(text))
+            raise CiqError(f"the NVIDIA driver says: {(text.value or b'error').decode()}")
+
+    def number(function: str, *arguments: Any) -> int:
+        result = ctypes.c_int()
+        call(function, ctypes.byref(result), *arguments)
+        return result.value
+
+    call("cuInit", 0)
+    device = number("cuDeviceGet", 0)
+    name, identifier = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+    call("cuDeviceGetName", name, len(name), device)
+    call("cuDeviceGetUuid_v2", identifier, device)  # Under MIG, that of the instance.
+    major, minor, l2_bytes = (number("cuDeviceGetAttribute", a, device) for a in _ATTRIBUTES)
+    version = number("cuDriverGetVersion")
+    driver = f"{version // 1000}.{version % 1000 // 10}"
+    unique = str(uuid.UUID(bytes=identifier.raw))
+    return Gpu(name.value.decode(), unique, f"sm_{major}{minor}", l2_bytes, driver)

@@ -1,0 +1,112 @@
+"""Runtime: device events around graph launches, back to back.
+
+A graph holds enough launches for the cost of starting it not to count. Each launch gets the next
+copy of the arrays, so L2 is cold without a flush, whose energy would be counted. Arrays that are
+changed in place are restored after each graph, outside its events.
+"""
+
+import math
+import statistics
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ciq.measure.arena import Arena
+
+_GRAPH_SECONDS = 1e-3
+_MOST_LAUNCHES = 256
+_LOSER = 1.1  # A candidate this much slower than the best so far gets no closer look.
+_STABLE = 0.001  # The relative standard error at which sampling stops.
+
+
+@dataclass(frozen=True)
+class Sample:
+    start: Any
+    end: Any
+    seconds: float
+    """The time of one launch."""
+
+
+class Loop:
+    """Keeps the GPU busy with `work(copy)`, of which one takes about `seconds`."""
+
+    def __init__(self, arena: Arena, work: Callable[[int], None], seconds: float, restore: bool):
+        self.device = arena.device
+        self._arena = arena
+        self._work = work
+        self._restore = restore and bool(arena.in_place)
+        wanted = min(_GRAPH_SECONDS / max(seconds, 1e-7), _MOST_LAUNCHES)
+        self.launches = 2 ** max(0, math.ceil(math.log2(wanted)))
+        """In each graph. Like the number of copies it is a power of two, so rotation is even."""
+        if self._restore:
+            self.launches = min(self.launches, max(arena.copies // 2, 1))
+        self._graph_seconds = seconds * self.launches
+        self._graphs: dict[int, list[Callable[[], None]]] = {}
+        self._flying: deque[tuple[Any, Any]] = deque()
+        self._next = 0
+        self.samples: list[Sample] = []
+
+    def feed(self, ahead: float) -> None:
+        """Collect what has ended, and queue about `ahead` seconds of work."""
+        while self._flying and self.device.reached(self._flying[0][1]):
+            self._collect()
+        while len(self._flying) < 2 + min(ahead / max(self._graph_seconds, 1e-6), 500):
+            self._enqueue()
+
+    def step(self) -> None:
+        """Wait for one more sample, with the next already queued."""
+        while len(self._flying) < 2:
+            self._enqueue()
+        self._collect()
+
+    def drain(self) -> None:
+        while self._flying:
+            self._collect()
+
+    def _collect(self) -> None:
+        start, end = self._flying.popleft()
+        self.device.wait(end)
+        self._graph_seconds = self.device.between(start, end)
+        self.samples.append(Sample(start, end, self._graph_seconds / self.launches))
+
+    def _enqueue(self) -> None:
+        first, arena = self._next, self._arena
+        self._next = (first + self.launches) % arena.copies
+        if first not in self._graphs:
+            copies = [(first + i) % arena.copies for i in range(self.launches)]
+            actions = [self._work, *([arena.restore] if self._restore else [])]
+            self._graphs[first] = [self._capture(action, copies) for action in actions]
+        timed, *untimed = self._graphs[first]
+        start = self.device.mark()
+        timed()
+        self._flying.append((start, self.device.mark()))
+        for graph in untimed:
+            graph()
+
+    def _capture(self, action: Callable[[int], None], copies: list[int]) -> Callable[[], None]:
+        def enqueue() -> None:
+            for copy in copies:
+                action(copy)
+
+        return self.device.capture(enqueue)
+
+
+def typical(samples: list[Sample]) -> float:
+    return statistics.median(sample.seconds for sample in samples)
+
+
+def runtime(loop: Loop, least: float, most: float, best: float = math.inf) -> float:
+    """The median time of a launch, sampled for `least` to `most` seconds, until it is stable."""
+    loop.step()  # The first graph starts on an idle GPU, and is not counted.
+    while True:
+        loop.step()
+        times = [sample.seconds for sample in loop.samples[1:]]
+        spent, median = sum(times) * loop.launches, statistics.median(times)
+        if len(times) >= 2 and min(times) > _LOSER * best:
+            return median
+        if len(times) >= 3 and spent >= least:
+            # The median's standard error, from the median absolute deviation.
+            error = 1.86 * statistics.median(abs(t - median) for t in times) / math.sqrt(len(times))
+            if spent >= most or error <= _STABLE * median or len(times) >= 200:
+                return median

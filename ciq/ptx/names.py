@@ -1,0 +1,81 @@
+"""Finding a kernel among mangled names, by the name that its author gave it."""
+
+import ctypes
+import re
+from collections.abc import Iterable
+from functools import cache
+
+from ciq.core.errors import CiqError, unknown
+
+_SPELLINGS = {"half": "__half", "nv_bfloat16": "__nv_bfloat16", "true": "1", "false": "0"}
+
+
+@cache
+def demangle(name: str) -> str:
+    """The C++ signature behind a symbol, less its return type and anonymous namespaces."""
+    if not name.startswith("_Z"):
+        return name
+    function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    function.restype = ctypes.c_void_p
+    address = function(name.encode(), None, None, ctypes.byref(ctypes.c_int()))
+    if not address:
+        return name
+    signature = ctypes.string_at(address).decode()
+    ctypes.CDLL(None).free(ctypes.c_void_p(address))
+    return signature.replace("(anonymous namespace)::", "").removeprefix("void ")
+
+
+def readable(name: str) -> str:
+    """A symbol's qualified name and template arguments, without its parameters."""
+    signature, depth = demangle(name), 0
+    for at, character in enumerate(signature):
+        if character == "(" and not depth:
+            return signature[:at]
+        depth += (character == "<") - (character == ">")
+    return signature
+
+
+def unqualified(name: str) -> str:
+    """`k`, from `ns::k<float, 4>` or its mangled form."""
+    return readable(name).partition("<")[0].rpartition("::")[2].strip()
+
+
+def _words(name: str) -> list[str]:
+    """A name as a list in which `4u` and `4`, or `half` and `__half`, are the same."""
+    words = re.findall(r"\w+|::|\S", name.strip().removeprefix("::"))
+    return [w.rstrip("uUlL") if w[0].isdigit() else _SPELLINGS.get(w, w) for w in words]
+
+
+def matching(wanted: str, entries: Iterable[str]) -> list[str]:
+    """The entries that `wanted` can mean. Namespaces and trailing arguments may be left out."""
+    symbols = list(entries)
+    if wanted in symbols:
+        return [wanted]
+    words = _words(wanted)
+    names = {symbol: _words(readable(symbol)) for symbol in symbols}
+    if exact := [s for s in symbols if words in (names[s], _words(demangle(s)))]:
+        return exact
+
+    def fits(name: list[str]) -> bool:
+        end = name.index("<") if "<" in name else len(name)
+        starts = [0, *(at + 1 for at in range(end) if name[at] == "::")]
+        stem = [*words[:-1], ","] if words[-1:] == [">"] else [*words, "<"]
+        return any(name[at:] == words or name[at : at + len(stem)] == stem for at in starts)
+
+    return [symbol for symbol in symbols if fits(names[symbol])]
+
+
+def resolve(wanted: str | None, entries: Iterable[str]) -> str:
+    """The one entry that `wanted` means; without a name, the only one there is."""
+    symbols = list(entries)
+    if not symbols:
+        raise CiqError("the file has no kernel; name a template with its arguments, as in k<float>")
+    found = symbols if wanted is None else matching(wanted, symbols)
+    if not found:
+        raise unknown("kernel", wanted, dict.fromkeys(map(readable, symbols)))
+    if len(found) > 1:
+        names = list(map(readable, found))
+        listed = "; ".join(names if len(set(names)) == len(names) else map(demangle, found))
+        what = "the file has" if wanted is None else f"{wanted!r} names"
+        raise CiqError(f"{what} {len(found)} kernels; name one of: {listed}")
+    return found[0]

@@ -1,0 +1,114 @@
+"""Reordering the instructions between two fences, without crossing a dependency."""
+
+import heapq
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+
+from ciq.ptx.body import Line
+from ciq.ptx.effects import Effects, effects
+
+JITTERS = tuple(f"jitter{seed}" for seed in range(1, 100))
+ORDERS = ("loads_first", "critical_path", *JITTERS)
+
+_LATENCY = {"<global>": 100, "<local>": 30, "<shared>": 8}  # In arithmetic instructions, roughly.
+_JITTER_REACH = 24
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Lines that move together: one instruction, or a `{ }` scope with its own registers."""
+
+    lines: list[Line]
+    effects: Effects
+
+
+def stretches(lines: Sequence[Line]) -> Iterator[tuple[int, list[Unit]]]:
+    """Each run of lines with no label, branch or other fence in it, and where it starts."""
+    at, start = 0, 0
+    units: list[Unit] = []
+    while at < len(lines):
+        end = _end_of_unit(lines, at)
+        group = list(lines[at:end])
+        found = [effects(line) for line in group if not _is_scaffolding(line, len(group))]
+        known = [effect for effect in found if effect is not None]
+        if known and len(known) == len(found):
+            units.append(Unit(group, reduce(or_, known)))
+        else:
+            if units:
+                yield start, units
+            start, units = end, []
+        at = end
+    if units:
+        yield start, units
+
+
+def reorder(units: Sequence[Unit], order: str) -> list[Line]:
+    """The lines of a stretch in another order. The result depends on nothing but the arguments."""
+    needs = dependencies(units)
+    followers: list[list[int]] = [[] for _ in units]
+    for unit, earlier in enumerate(needs):
+        for other in earlier:
+            followers[other].append(unit)
+    priority = _priority(units, followers, order)
+    waiting = [len(earlier) for earlier in needs]
+    ready = [(priority(unit), unit) for unit, count in enumerate(waiting) if not count]
+    heapq.heapify(ready)
+    lines: list[Line] = []
+    while ready:
+        unit = heapq.heappop(ready)[1]
+        lines += units[unit].lines
+        for follower in followers[unit]:
+            waiting[follower] -= 1
+            if not waiting[follower]:
+                heapq.heappush(ready, (priority(follower), follower))
+    return lines
+
+
+def dependencies(units: Sequence[Unit]) -> list[set[int]]:
+    """For each unit, the earlier ones that it must follow: read after write, and write after
+    read or write."""
+    writer: dict[str, int] = {}
+    readers: dict[str, list[int]] = {}
+    needs = []
+    for at, unit in enumerate(units):
+        reads, writes = unit.effects.reads, unit.effects.writes
+        earlier = {writer[name] for name in reads | writes if name in writer}
+        for name in writes:
+            earlier.update(readers.pop(name, ()))
+            writer[name] = at
+        for name in reads - writes:
+            readers.setdefault(name, []).append(at)
+        needs.append(earlier)
+    return needs
+
+
+def _priority(
+    units: Sequence[Unit], followers: list[list[int]], order: str
+) -> Callable[[int], float]:
+    """Lower goes first; ties keep the original order."""
+    ranks = [0.0] * len(units)
+    if order in JITTERS:
+        draw = random.Random(JITTERS.index(order)).random  # Python keeps this sequence stable.
+        return [at + _JITTER_REACH * draw() for at in range(len(units))].__getitem__
+    for at in reversed(range(len(units))):
+        latency = max((_LATENCY.get(space, 1) for space in units[at].effects.loads), default=1)
+        later = min((ranks[follower] for follower in followers[at]), default=0.0)
+        # A load, and what it needs, go first; or the start of the longest chain does.
+        ranks[at] = min(later, -latency) if order == "loads_first" else later - latency
+    return ranks.__getitem__
+
+
+def _end_of_unit(lines: Sequence[Line], at: int) -> int:
+    depth = 0
+    for end in range(at, len(lines)):
+        depth += (lines[end].kind == "open") - (lines[end].kind == "close")
+        if depth <= 0:
+            return end + 1
+    return len(lines)
+
+
+def _is_scaffolding(line: Line, group_size: int) -> bool:
+    return group_size > 1 and (line.kind in ("open", "close") or line.text.startswith(".reg"))

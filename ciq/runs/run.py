@@ -1,0 +1,115 @@
+"""Reading a run directory."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ciq.analysis.pareto import non_dominated
+from ciq.core.objective import Objective
+from ciq.runs.record import Finalist, Record, read_journal
+
+
+def load(path: str | os.PathLike[str]) -> "Run":
+    """Open a run directory, which may still be in use by a search."""
+    return Run(Path(path))
+
+
+def _cell(value: Any) -> Any:
+    return tuple(map(_cell, value)) if isinstance(value, list) else value
+
+
+class Run:
+    """The results of a search. Get one from `ciq.tune` or `ciq.load`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self._record = Record.read(path)
+        self._rows = sorted(read_journal(path), key=lambda row: row["trial"])
+
+    def __repr__(self) -> str:
+        return f"<ciq.Run {self.path}: {len(self._rows)} trials, {self._record.state}>"
+
+    @property
+    def objectives(self) -> tuple[Objective, ...]:
+        return tuple(self._record.objectives)
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """A row for each trial, with the search's own readings, which are not confirmed."""
+        rows = self._rows
+        names = [objective.name for objective in self.objectives]
+        measured = dict.fromkeys(name for row in rows for name in row["values"])
+        worked = [row["values"] if row["status"] == "ok" else {} for row in rows]
+
+        def readings(name: str) -> pd.Series:
+            return pd.Series([values.get(name) for values in worked], dtype=float)
+
+        controls = self._controls([row["controls"] for row in rows])
+        return pd.DataFrame(
+            {
+                **{key: [row[key] for row in rows] for key in ("trial", "generation", "status")},
+                **{name: readings(name) for name in names},
+                **controls,
+                **{n: readings(n) for n in measured if n not in names and n not in controls},
+                "reason": [row.get("reason", "") for row in rows],
+                "machine_code": [row.get("machine_code") for row in rows],
+                "reused": [row.get("reused", False) for row in rows],
+                "elapsed": [row["elapsed"] for row in rows],
+            }
+        )
+
+    @cached_property
+    def front(self) -> pd.DataFrame:
+        """The confirmed Pareto front, best in the first objective first, with each ACF's path.
+
+        Each objective has its 95% interval in `NAME_low` and `NAME_high`, and its value over the
+        default's in `NAME_ratio`. Until a search has finished, this is the front of its own
+        readings, and `confirmed` is False.
+        """
+        if not self._record.finalists:
+            return self._unconfirmed_front()
+        points = self._points
+        names = [objective.name for objective in self.objectives]
+        controls = self._controls([point.controls for point in points])
+        columns: dict[str, Any] = {"trial": [point.trial for point in points]}
+        for name in dict.fromkeys([*names, *(n for p in points for n in p.measurements)]):
+            found = [point.measurements[name] for point in points]
+            columns[name] = [m.value for m in found]
+            if name in names or "[" in name:
+                columns[f"{name}_low"] = [m.low for m in found]
+                columns[f"{name}_high"] = [m.high for m in found]
+                ratios = [m.ratio.value if m.ratio else None for m in found]
+                columns[f"{name}_ratio"] = pd.Series(ratios, dtype=float)
+        paths = [str(self.path / str(point.acf)) for point in points]
+        return pd.DataFrame(columns | controls | {"confirmed": True, "acf": paths})
+
+    @property
+    def _points(self) -> list[Finalist]:
+        return [finalist for finalist in self._record.finalists if finalist.acf]
+
+    @property
+    def _default(self) -> Finalist | None:
+        return next((f for f in self._record.finalists if f.is_default and not f.failure), None)
+
+    def _unconfirmed_front(self) -> pd.DataFrame:
+        worked = self.trials[self.trials["status"] == "ok"]
+        names = [objective.name for objective in self.objectives]
+        scores = worked[names].to_numpy(float) * [objective.sign for objective in self.objectives]
+        columns = ["trial", *names, *(control.name for control in self._record.space)]
+        front = worked.iloc[non_dominated(scores)][columns].reset_index(drop=True)
+        return front.assign(confirmed=False, acf=None)
+
+    def _controls(self, changes: list[dict[str, Any]]) -> dict[str, pd.Series]:
+        columns = {}
+        for control in self._record.space:
+            name, default = control.name, control.choices[0]
+            values = [change.get(name, default) for change in changes]
+            kinds = set(map(type, control.choices))
+            if list in kinds:
+                values = list(map(_cell, values))
+            plain = len(kinds) == 1 or kinds == {int, float}
+            columns[name] = pd.Series(values, dtype=None if plain else object)
+        return columns

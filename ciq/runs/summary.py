@@ -1,0 +1,120 @@
+"""A run, as people read it in a terminal."""
+
+from collections import Counter
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from ciq.controls.acf import Measurement
+from ciq.core.objective import Objective, display_unit, show, show_number
+from ciq.runs.record import Finalist
+from ciq.runs.run import Run
+
+_COLOURS = {"better": "green", "worse": "red"}
+_MOST_ROWS = 30
+
+
+def summary(run: Run) -> RenderableType:
+    record = run._record
+    parts: list[RenderableType] = [Text(_heading(run), style="bold"), Text(_counts(run))]
+    parts += [Text(f"note: {note}", style="dim") for note in record.notes]
+    if record.state != "finished":
+        parts.append(Text("This search has not finished; run its command again to resume it."))
+    if not record.finalists:
+        return Group(*parts, _unconfirmed(run))
+    parts += [
+        Text(f"note: trial {f.trial} failed its confirmation: {f.failure}", style="dim")
+        for f in record.finalists
+        if f.failure
+    ]
+    if run._points:
+        parts += [_table(run, list(run.objectives), "Confirmed front, with 95% intervals")]
+        if shapes := [name for name in run._points[0].measurements if "[" in name]:
+            parts += [_table(run, list(map(Objective, sorted(shapes))), "By input shape")]
+    parts += map(Text, _verdict(run))
+    return Group(*parts)
+
+
+def _heading(run: Run) -> str:
+    record = run._record
+    where = ", ".join(filter(None, (record.workload.get(key) for key in ("gpu", "arch"))))
+    how = f"{record.algorithm['name']}, seed {record.seed}"
+    return f"{record.name}{f' ({where})' if where else ''}: {how}"
+
+
+def _counts(run: Run) -> str:
+    rows, record = run._rows, run._record
+    statuses = Counter(row["status"] for row in rows).most_common()
+    text = f"{len(rows)} trials of {len(record.space)} controls"
+    text += f" ({', '.join(f'{count} {status}' for status, count in statuses)})" if rows else ""
+    if codes := {row["machine_code"] for row in rows if "machine_code" in row}:
+        text += f", {len(codes)} distinct binaries"
+    if record.state == "finished":
+        text += f", in {record.seconds.get('total', 0):.0f} s; {record.ended}"
+    return text
+
+
+def _cell(m: Measurement, scale: float, is_default: bool) -> Text:
+    cell = Text(show_number(m.value / scale))
+    if m.high > m.low:
+        cell.append(f" ±{(m.high - m.low) / 2 / scale:.2g}", style="dim")
+    if m.ratio and not is_default:
+        cell.append(f"\n{m.ratio.value:.3f}x", style=_COLOURS.get(m.verdict or "", ""))
+        if m.ratio.high > m.ratio.low:
+            cell.append(f" ±{(m.ratio.high - m.ratio.low) / 2:.3f}", style="dim")
+            cell.append(" tie" if m.verdict == "tie" else "")
+    return cell
+
+
+def _table(run: Run, objectives: list[Objective], title: str) -> Table:
+    points: list[Finalist] = run._points[:_MOST_ROWS]
+    if run._default and not any(point.is_default for point in points):
+        points.append(run._default)
+    more = len(run._points) - _MOST_ROWS
+    caption = "x: times the default's value" + (f"; {more} more points" if more > 0 else "")
+    table = Table(title=title, caption=caption, box=box.SIMPLE_HEAD, title_justify="left")
+    table.caption_justify = "left"
+    table.add_column("trial")
+    scales = []
+    for objective in objectives:
+        typical = points[0].measurements[objective.name].value
+        scale, unit = display_unit(objective.unit, typical)
+        scales.append(scale)
+        table.add_column(Text(objective.name + (f" ({unit})" if unit else "")), no_wrap=True)
+    table.add_column("ACF", overflow="fold")
+    for point in points:
+        pairs = zip(objectives, scales, strict=True)
+        cells = [_cell(point.measurements[o.name], scale, point.is_default) for o, scale in pairs]
+        name = "default" if point.is_default else str(point.trial)
+        table.add_row(name, *cells, Text(point.acf or "(not on the front)"))
+    return table
+
+
+def _unconfirmed(run: Run) -> Table:
+    table = Table(title="Unconfirmed front so far", box=box.SIMPLE_HEAD, title_justify="left")
+    for name in ("trial", *(objective.name for objective in run.objectives)):
+        table.add_column(Text(name))
+    for _, row in run.front.head(_MOST_ROWS).iterrows():
+        table.add_row(str(row["trial"]), *(Text(show(row[o.name], o.unit)) for o in run.objectives))
+    return table
+
+
+def _verdict(run: Run) -> list[str]:
+    if not run._points:
+        return ["No finalist passed its confirmation."]
+    best, goal = run._points[0], run.objectives[0]
+    lines = []
+    if all(point.is_default for point in run._points):
+        lines.append("Nothing beat the default.")
+    elif (m := best.measurements[goal.name]).verdict == "tie":
+        lines.append(f"Nothing beat the default in {goal.name}.")
+    else:
+        gain = ""
+        if goal.name == "runtime" and m.ratio and not goal.maximize:
+            low, value, high = (1 / r for r in (m.ratio.high, m.ratio.value, m.ratio.low))
+            gain = f", a speed-up of {value:.3f} ({low:.3f} to {high:.3f})"
+        controls = ", ".join(f"{name}={value}" for name, value in best.controls.items())
+        lines.append(f"Best {goal.name}: {show(m.value, goal.unit)}{gain}, with {controls}")
+    return [*lines, f"Results: {run.path} (plot: front.png)"]

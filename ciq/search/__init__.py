@@ -1,0 +1,1 @@
+"""The pymoo Problem, the algorithms, and the confirmation of their results."""

@@ -1,0 +1,104 @@
+"""Algorithms by name, and running one until its budget is spent."""
+
+import contextlib
+import copy
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from pymoo.core.algorithm import Algorithm
+from pymoo.core.termination import NoTermination
+
+from ciq.core.errors import CiqError, unknown
+from ciq.search.ga import PoolCullGA
+from ciq.search.ledger import BudgetSpent, Ledger
+from ciq.search.nsga2 import nsga2
+from ciq.search.problem import TuningProblem
+from ciq.search.random import RandomSearch
+
+ALGORITHMS: dict[str, Callable[[], Algorithm]] = {
+    "nsga2": nsga2,
+    "ga": PoolCullGA,
+    "random": RandomSearch,
+}
+DEFAULT_BUDGET = 488
+
+_STALLED = 200  # Steps in a row in which an algorithm asks for nothing new.
+_HOPELESS = 32  # Trials that may all fail before the search gives up.
+
+
+def create(algorithm: str | Algorithm) -> Algorithm:
+    """A new algorithm from its name, or a copy of the user's."""
+    if isinstance(algorithm, Algorithm):
+        if algorithm.is_initialized:
+            raise CiqError("this algorithm object has already run; pass a new one")
+        return copy.deepcopy(algorithm)
+    if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
+        raise unknown("algorithm", algorithm, ALGORITHMS)
+    return ALGORITHMS[algorithm]()
+
+
+def describe(given: str | Algorithm, algorithm: Algorithm) -> dict[str, Any]:
+    """The name and the plain settings of an algorithm that has not started."""
+    if type(algorithm) is PoolCullGA:  # Its generations only set the budget.
+        names = ("pool_size", "cull_size", "mutate_rate")
+        return {"name": "ga", **{name: getattr(algorithm, name) for name in names}}
+    if isinstance(given, str):
+        return {"name": given}
+    common = vars(Algorithm())
+    settings = {
+        name: value
+        for name, value in vars(algorithm).items()
+        if name not in common and isinstance(value, bool | int | float | str)
+    }
+    return settings | {"name": type(algorithm).__name__}
+
+
+def default_budget(algorithm: Algorithm) -> int:
+    if isinstance(algorithm, PoolCullGA):
+        return algorithm.pool_size + algorithm.cull_size * (algorithm.generations - 1)
+    return DEFAULT_BUDGET
+
+
+def run(algorithm: Algorithm, problem: TuningProblem, seed: int, budget: int) -> str:
+    """Search, starting with the default configuration. Returns why the search ended."""
+    ledger, space = problem._ledger, problem._space
+    ledger.budget = budget
+    first = ledger.request(space.default) if space.allows(space.default) else None
+    if problem._job.needs_default and first and not (trial := first.result()).ok:
+        raise CiqError(f"the default build failed: {trial.outcome.reason}")
+    if space.size == 1:
+        return "the space is exhausted"
+    try:
+        algorithm.setup(problem, termination=NoTermination(), seed=seed)
+    except Exception as error:
+        name = type(algorithm).__name__
+        raise CiqError(f"{name} cannot solve this problem: {error}") from error
+    stalled, checked = 0, False
+    with contextlib.suppress(BudgetSpent):
+        while len(ledger) < min(budget, space.size) and stalled < _STALLED:
+            before = len(ledger)
+            algorithm.next()
+            if algorithm.termination.force_termination:
+                break
+            stalled = 0 if len(ledger) > before else stalled + 1
+            ledger.generation = algorithm.n_iter or 1
+            if not checked and len(ledger) >= _HOPELESS:
+                checked = True
+                _require_a_success(ledger)
+    _require_a_success(ledger)
+    if len(ledger) >= budget:
+        return "the budget is spent"
+    if len(ledger) >= space.size or "variation" in algorithm.data:
+        return "the space is exhausted"
+    return "the algorithm proposed nothing new"
+
+
+def _require_a_success(ledger: Ledger) -> None:
+    if ledger.any_ok():
+        return
+    trials = ledger.trials()
+    if not trials:
+        raise CiqError("the constraints allow no configuration")
+    reason, count = Counter(trial.outcome.reason for trial in trials).most_common(1)[0]
+    raise CiqError(f"all {len(trials)} trials failed, {count} of them with: {reason}")

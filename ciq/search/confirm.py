@@ -1,0 +1,153 @@
+"""From a search's noisy readings to a front that can be trusted.
+
+The best of many noisy readings is biased low. So the readings of the search only choose the
+finalists. Those are measured afresh, and a difference within the noise counts as a tie.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ciq.analysis.intervals import ALPHA
+from ciq.analysis.pareto import Matrix, non_dominated, spread_out
+from ciq.core.errors import CiqError
+from ciq.core.objective import Objective
+from ciq.core.trial import Trial
+from ciq.search.problem import TuningProblem
+from ciq.search.rounds import Contender, Referee
+from ciq.search.shrink import shrink
+
+FINALISTS = 10
+_FINALISTS_FOR_ONE = 6
+_BEST_IN_FIRST = 4
+
+Verdict = Literal["better", "tie", "worse"]
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """`verdicts` compares each finalist that worked with the default, by trial and objective."""
+
+    finalists: list[Contender]
+    default: Contender | None
+    front: list[Contender]
+    verdicts: dict[int, dict[str, Verdict]]
+
+
+def confirm(problem: TuningProblem, trials: Sequence[Trial]) -> Confirmation:
+    job, space = problem._job, problem._space
+    referee = Referee(job, space, problem._pipeline)
+    distinct = _distinct(trials)
+    values = np.array(
+        [[o.sign * trial.outcome.values[o.name] for o in job.objectives] for trial in distinct]
+    )
+    baseline = [row for row, trial in enumerate(distinct) if trial.genes == space.default]
+
+    def enter(rows: list[int]) -> list[Contender]:
+        contenders = _shrunk(problem, [distinct[row] for row in dict.fromkeys(baseline + rows)])
+        referee.build(contenders)
+        return contenders
+
+    exact = False
+    if not any(o.name in job.resolution for o in job.objectives):
+        # Nothing is known to be noisy. If the front repeats to the last digit, it stands whole.
+        finalists = enter(non_dominated(values))
+        searched = {trial.number: trial.outcome.values for trial in distinct}
+        exact = all(
+            c.build and c.build.values[o.name] == searched[c.trial][o.name]
+            for c in finalists
+            for o in job.objectives
+        )
+    if not exact:
+        finalists = enter(_promising(values))
+    referee.read(finalists, rebuild=not exact)
+
+    default = finalists[0] if baseline else None
+    if default and default.failure:
+        if job.needs_default:
+            raise CiqError(f"the default build failed in the confirmation: {default.failure}")
+        default = None
+    working = [c for c in finalists if not c.failure]
+    # Bonferroni's correction: under the null, at most ALPHA of all searches claim any gain.
+    alpha = ALPHA / max(1, (len(working) - 1) * len(job.objectives))
+    verdicts = {
+        c.trial: {o.name: verdict(referee, c, default, o, alpha) for o in job.objectives}
+        for c in working
+        if default
+    }
+    front = _front(referee, working, default, job.objectives, alpha, exact)
+    return Confirmation(finalists, default, front, verdicts)
+
+
+def verdict(
+    referee: Referee, first: Contender, second: Contender, goal: Objective, alpha: float
+) -> Verdict:
+    if referee.beats(first, second, goal, alpha):
+        return "better"
+    return "worse" if referee.beats(second, first, goal, alpha) else "tie"
+
+
+def _distinct(trials: Sequence[Trial]) -> list[Trial]:
+    """The first working trial of each machine code."""
+    first: dict[object, Trial] = {}
+    for trial in trials:
+        if trial.ok:
+            first.setdefault(trial.outcome.machine_code or trial.number, trial)
+    return list(first.values())
+
+
+def _promising(values: Matrix) -> list[int]:
+    """The best few in the first objective, the best in each other, and a spread of the front."""
+    order = np.lexsort(values.T[::-1]).tolist()
+    if values.shape[1] == 1:
+        return order[:_FINALISTS_FOR_ONE]
+    front = non_dominated(values)
+    ends = [front[best] for best in values[front].argmin(axis=0)]
+    chosen = list(dict.fromkeys(order[:_BEST_IN_FIRST] + ends))
+    return spread_out(values, chosen, front, FINALISTS)
+
+
+def _shrunk(problem: TuningProblem, trials: list[Trial]) -> list[Contender]:
+    def contender(trial: Trial) -> Contender:
+        genes, code = trial.genes, trial.outcome.machine_code
+        if code is not None:
+            genes = shrink(problem._space, genes, code, problem._pipeline.build_all)
+        return Contender(trial.number, genes)
+
+    threads = ThreadPoolExecutor(FINALISTS + 1)
+    try:
+        return list(threads.map(contender, trials))
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _front(
+    referee: Referee,
+    working: list[Contender],
+    default: Contender | None,
+    goals: Sequence[Objective],
+    alpha: float,
+    exact: bool,
+) -> list[Contender]:
+    """The contenders that clearly beat every other point of the front in some objective.
+
+    The default is tried first and then the best in the first objective, so they win ties.
+    """
+
+    def scores(contender: Contender) -> list[float]:
+        return [goal.sign * float(np.median(contender.readings[goal.name])) for goal in goals]
+
+    def adds_to(contender: Contender, other: Contender) -> bool:
+        return any(referee.beats(contender, other, goal, alpha) for goal in goals)
+
+    if exact:
+        return [working[row] for row in non_dominated(np.array([scores(c) for c in working]))]
+    front: list[Contender] = []
+    for contender in sorted(working, key=lambda c: (c is not default, scores(c))):
+        rivals = [*front, default] if default and contender is not default else front
+        if all(adds_to(contender, other) for other in rivals):
+            front = [other for other in front if adds_to(other, contender)] + [contender]
+    return sorted(front, key=scores)

@@ -1,0 +1,66 @@
+"""The pool/cull genetic algorithm."""
+
+from numbers import Real
+from typing import Any
+
+from pymoo.core.algorithm import Algorithm
+from pymoo.core.population import Population
+from pymoo.operators.survival.rank_and_crowding import RankAndCrowding
+from pymoo.termination.max_gen import MaximumGenerationTermination
+from pymoo.util.display.output import Output
+
+from ciq.core.errors import CiqError, whole_number
+from ciq.search.operators import population, variation
+from ciq.search.variation import Row
+
+
+class PoolCullGA(Algorithm):
+    """A genetic algorithm that replaces the worst of its pool in each generation.
+
+    Generation 1 is the first pool. Each later one culls the worst `cull_size`, by Pareto rank and
+    then crowding, and breeds as many new candidates from the survivors: uniform crossover of two,
+    after which each gene mutates with probability `mutate_rate`. The defaults make 488 trials.
+    """
+
+    def __init__(
+        self,
+        pool_size: int = 32,
+        cull_size: int = 24,
+        generations: int = 20,
+        mutate_rate: float = 0.1,
+    ) -> None:
+        self.pool_size = whole_number("pool_size", pool_size, least=2)
+        self.cull_size = whole_number("cull_size", cull_size)
+        self.generations = whole_number("generations", generations)
+        if cull_size >= pool_size:
+            raise CiqError(f"cull_size ({cull_size}) must be less than pool_size ({pool_size})")
+        if not isinstance(mutate_rate, Real) or not 0 <= mutate_rate <= 1:
+            raise CiqError(f"mutate_rate must be between 0 and 1, not {mutate_rate!r}")
+        self.mutate_rate = float(mutate_rate)
+        super().__init__(termination=MaximumGenerationTermination(generations), output=Output())
+
+    def _initialize_infill(self) -> Population:
+        return population(variation(self).sample(self.pool_size))
+
+    def _infill(self) -> Population | None:
+        vary = variation(self)
+        keep = self.pool_size - self.cull_size
+        self.pop: Population = RankAndCrowding().do(
+            self.problem, self.pop, n_survive=keep, random_state=self.random_state
+        )
+        working = [p.X for p in self.pop if p.CV[0] <= 0]
+
+        def child() -> Row:
+            if not working:
+                return vary.random()
+            pair = vary.rng.choice(len(working), size=2, replace=len(working) < 2)
+            return vary.mutate_each(vary.cross(*(working[i] for i in pair)), self.mutate_rate)
+
+        if children := vary.fill(self.cull_size, child):
+            return population(children)
+        self.termination.terminate()
+        return None
+
+    def _advance(self, infills: Population | None = None, **kwargs: Any) -> None:
+        if infills is not None:
+            self.pop = Population.merge(self.pop, infills)

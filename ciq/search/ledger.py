@@ -1,0 +1,88 @@
+"""The trials of one search: numbering, budget, and no configuration evaluated twice."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import Any
+
+from ciq.core.space import Genes, Space
+from ciq.core.trial import Trial
+from ciq.execution.pipeline import Pipeline, completed, then
+
+
+class BudgetSpent(Exception):
+    """The algorithm asked for more distinct configurations than the budget has."""
+
+
+class Ledger:
+    """Turns configurations into trials.
+
+    Trials are numbered in the order in which they are asked for, so neither timing nor the number
+    of workers changes a search. A search resumes by running the algorithm again from its seed,
+    and answering from the recorded trials.
+    """
+
+    def __init__(self, space: Space, pipeline: Pipeline) -> None:
+        self._space = space
+        self._pipeline = pipeline
+        self._asked: dict[Genes, Future[Trial]] = {}
+        self._recorded: dict[Genes, Trial] = {}
+        self._taken: set[int] = set()
+        self._next = 0
+        self._lock = threading.Lock()
+        self._origin = time.monotonic()
+        self.budget: int | None = None
+        self.generation = 1
+        self.on_trial: Callable[[Trial], None] = lambda trial: None
+        """Called once for each new trial as it ends, on some thread, one call at a time."""
+
+    def __len__(self) -> int:
+        return len(self._asked)
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._origin
+
+    def restore(self, trials: Iterable[Trial]) -> None:
+        """Take over the trials of an earlier part of this search."""
+        latest = 0.0
+        for trial in trials:
+            self._recorded[trial.genes] = trial
+            self._taken.add(trial.number)
+            self._pipeline.remember(trial.outcome)
+            latest = max(latest, trial.elapsed)
+        self._origin -= latest
+
+    def request(self, genes: Genes, ahead: int = 0) -> Future[Trial] | None:
+        """Start a trial of the generation `ahead` of this one. None if the budget is spent."""
+        if genes not in self._asked:
+            if self.budget is not None and len(self._asked) >= self.budget:
+                return None
+            if genes in self._recorded:
+                self._asked[genes] = completed(self._recorded[genes])
+            else:
+                self._asked[genes] = self._start(genes, self.generation + ahead)
+        return self._asked[genes]
+
+    def any_ok(self) -> bool:
+        """Whether some trial worked. Waits only until one has."""
+        return any(future.result().ok for future in self._asked.values())
+
+    def trials(self) -> list[Trial]:
+        """Every trial, in order. Waits for those in flight."""
+        found = {genes: future.result() for genes, future in self._asked.items()}
+        return sorted((self._recorded | found).values(), key=lambda trial: trial.number)
+
+    def _start(self, genes: Genes, generation: int) -> Future[Trial]:
+        while self._next in self._taken:
+            self._next += 1
+        number, self._next = self._next, self._next + 1
+
+        def record(outcome: Any) -> Trial:
+            with self._lock:
+                trial = Trial(number, generation, genes, outcome, self.elapsed)
+                self.on_trial(trial)
+            return trial
+
+        return then(self._pipeline.evaluate(self._space.config(genes)), record)

@@ -1,0 +1,55 @@
+"""ciq's variation in the form of pymoo's operators."""
+
+from typing import Any
+
+import numpy as np
+from pymoo.core.algorithm import Algorithm
+from pymoo.core.infill import InfillCriterion
+from pymoo.core.population import Population
+from pymoo.core.sampling import Sampling
+
+from ciq.core.space import Genes
+from ciq.search.variation import Row, Variation
+
+_CROSSOVER = 0.8
+_EXTRA_MUTATIONS = 0.6
+
+
+def population(rows: list[Genes]) -> Population:
+    return Population.new(X=np.array(rows, dtype=np.int64)) if rows else Population.empty()
+
+
+def variation(algorithm: Algorithm) -> Variation:
+    """The one Variation of a running algorithm, which remembers all that it has proposed."""
+    if "variation" not in algorithm.data:
+        algorithm.data["variation"] = Variation.of(algorithm.problem, algorithm.random_state)
+    return algorithm.data["variation"]
+
+
+class FirstSample(Sampling):
+    """The default configuration, then random ones. One seed gives every algorithm the same."""
+
+    def do(self, problem: Any, n_samples: int, *args: Any, **kwargs: Any) -> Population:
+        return population(variation(kwargs["algorithm"]).sample(n_samples))
+
+
+class Breeding(InfillCriterion):
+    """Binary tournaments, uniform crossover, and a mutation of one gene or a few.
+
+    pymoo's own operators for categories pick parents at random and redraw half of all genes,
+    which is close to random search.
+    """
+
+    def do(self, problem: Any, pop: Population, n_offsprings: int, **kwargs: Any) -> Population:
+        vary = variation(kwargs["algorithm"])
+        rows = pop.get("X")
+        standing = [(p.CV[0], p.get("rank") or 0, -(p.get("crowding") or 0)) for p in pop]
+
+        def parent() -> Row:
+            return rows[min(vary.rng.integers(len(rows), size=2), key=standing.__getitem__)]
+
+        def child() -> Row:
+            row = vary.cross(parent(), parent()) if vary.rng.random() < _CROSSOVER else parent()
+            return vary.mutate_some(row, 1 + vary.rng.poisson(_EXTRA_MUTATIONS))
+
+        return population(vary.fill(n_offsprings, child))

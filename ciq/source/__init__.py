@@ -1,0 +1,1 @@
+"""Reading CUDA C++: what a kernel reaches, and where its loops and statements are."""

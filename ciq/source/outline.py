@@ -1,0 +1,216 @@
+"""The functions, loops and statements that a kernel reaches, each with a stable key.
+
+A key is a function and a place in its structure, such as `ns::dot/loop1/loop0/stmt2`. Comments
+and layout do not change it, and two loops on one line have different keys.
+"""
+
+import bisect
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tree_sitter import Node
+
+from ciq.source import trips
+from ciq.source.reach import MACROS, TYPES, declared_name, reach, runs_on_device, token_hash, tokens
+from ciq.source.text import Edit, Pragma, Text, spelled, walk
+
+_LOOPS = {"for_statement", "for_range_loop", "while_statement", "do_statement"}
+_STATEMENTS = {"expression_statement", "declaration", "return_statement", "if_statement"}
+_BLOCKS = {"compound_statement", "case_statement", "preproc_if", "preproc_ifdef", "preproc_else"}
+_BEFORE_A_LOOP = (b";", b"{", b"}", b")", b":", b"else", b"do")
+
+# The compiler's line table is too coarse to tell the statements on one line apart. So a build
+# that needs it numbers each statement as if it stood alone, far down a very long file.
+_FIRST_TAG = 10_000_000
+_LINES_A_TAG = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """A loop, or another statement. `loops` are the keys of those around it, outermost first."""
+
+    key: str
+    text: Text
+    node: Node
+    loops: tuple[str, ...]
+
+    @property
+    def is_loop(self) -> bool:
+        return self.node.type in _LOOPS
+
+    @property
+    def label(self) -> str:
+        return self.text.label(self.node.start_byte)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """`type` is what is left of the type without qualifiers, stars and template arguments."""
+
+    name: str
+    type: str
+    pointer: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    key: str
+    name: str
+    text: Text
+    node: Node
+    body: Node
+
+    def parameters(self) -> list[Parameter]:
+        head = self.node.child_by_field_name("declarator") or self.node
+        listed = next((n for n in walk(head) if n.type == "parameter_list"), None)
+        found = []
+        for node in listed.named_children if listed else ():
+            kind, declarator = (node.child_by_field_name(f) for f in ("type", "declarator"))
+            if kind is None or (declarator is None and spelled(kind) == "void"):
+                continue
+            stars = list(tokens(declarator)).count("*") if declarator else 0
+            name = "".join(declared_name(declarator)[-1:])
+            found.append(Parameter(name, " ".join(tokens(kind)) + "*" * (stars - 1), stars > 0))
+        return found
+
+
+class Outline:
+    """What the kernels with one unqualified name reach in the user's own files."""
+
+    def __init__(self, texts: Sequence[Text], kernel: str) -> None:
+        self._reached = reach(texts, kernel)
+        self._macros = {d.names[0]: d.tokens for d in self._reached if d.node.type in MACROS}
+        self.functions: list[Function] = []
+        self.statements: list[Statement] = []
+        overloads: Counter[str] = Counter()
+        for declaration in self._reached:
+            text = declaration.text
+            for names, node, body in _functions(text, declaration.node, declaration.scopes):
+                key = "::".join(names)
+                overloads[key] += 1
+                key += f"#{overloads[key]}" if overloads[key] > 1 else ""
+                self.functions.append(Function(key, names[-1], text, node, body))
+                self._collect(self.functions[-1])
+        self.kernels = [function for function in self.functions if function.name == kernel]
+        self.by_key = {statement.key: statement for statement in self.statements}
+
+    @cached_property
+    def token_hash(self) -> str:
+        return token_hash(self._reached)
+
+    @cached_property
+    def _constants(self) -> trips.Constants:
+        return trips.constants(declaration.node for declaration in self._reached)
+
+    def trip_count(self, loop: Statement) -> int | None:
+        return trips.trip_count(loop.node, self._constants)
+
+    def unroll_pragmas(self, loop: Statement) -> list[Pragma] | None:
+        """The loop's own unroll pragmas. None if something else before it might belong to it."""
+        text, start = loop.text, loop.node.start_byte
+        before = _token_before(loop.node)
+        if before is None:
+            return None
+        in_directive = before.parent is not None and before.parent.type.startswith("preproc_")
+        if before.text not in _BEFORE_A_LOOP and (not in_directive or text.preprocessed):
+            return None
+        if in_directive and b"unroll" in text.data[max(before.start_byte - 200, 0) : start]:
+            return None  # Perhaps a pragma under `#if`.
+        pragmas = text.pragmas_within(before.end_byte, start)
+        ours = all(pragma.words.startswith((b"unroll", b"nounroll")) for pragma in pragmas)
+        return pragmas if ours else None
+
+    def tagged(self, line: int) -> Statement | None:
+        """The statement behind a line number of a build with `tags`."""
+        number = (line - _FIRST_TAG) // _LINES_A_TAG
+        return self.statements[number] if 0 <= number < len(self.statements) else None
+
+    @cached_property
+    def tags(self) -> list[Edit]:
+        """The edits that give each statement its own line number."""
+        edits = []
+
+        def number(text: Text, at: int, line: int) -> None:
+            edits.append(Edit(text.name, at, 2, at, f"\n#line {line}\n"))
+
+        for index, statement in enumerate(self.statements):
+            text, node = statement.text, statement.node
+            if not text.preprocessed and self._uses_line(node):
+                number(text, node.start_byte, text.locate(node.start_byte)[1])
+                continue
+            tag = _FIRST_TAG + index * _LINES_A_TAG
+            number(text, node.start_byte, tag)
+            # Line markers that the preprocessor left inside the statement would undo the tag.
+            following = self.statements[index + 1 : index + 2]
+            end = min([node.end_byte, *(s.node.start_byte for s in following if s.text is text)])
+            at = bisect.bisect_right(text.markers, node.start_byte, key=lambda marker: marker[0])
+            while at < len(text.markers) and text.markers[at][0] < end:
+                number(text, text.markers[at][0], tag)
+                at += 1
+        for function in self.functions:
+            end = function.body.end_byte - 1
+            number(function.text, end, function.text.locate(end)[1])
+        return edits
+
+    def _uses_line(self, node: Node) -> bool:
+        """Whether a statement, as written, may expand `__LINE__`."""
+        nested = [node.child_by_field_name(f) for f in ("body", "consequence", "alternative")]
+        words = {word for part in node.children if part not in nested for word in tokens(part)}
+        expanded: set[str] = set()
+        while macros := (words & self._macros.keys()) - expanded:
+            expanded |= macros
+            words.update(word for macro in macros for word in self._macros[macro])
+        return bool(words & {"assert", "__LINE__"})
+
+    def _collect(self, function: Function) -> None:
+        counts: Counter[str] = Counter()
+        stack: list[tuple[Node, tuple[str, ...]]] = [(function.body, ())]
+        while stack:
+            node, loops = stack.pop()
+            if node.type == "call_expression" and spelled(node.children[0]) in self._macros:
+                continue  # A directive may not stand in a macro's arguments.
+            is_loop = node.type in _LOOPS
+            if is_loop or (node.type in _STATEMENTS and _stands_alone(node)):
+                stem = f"{loops[-1] if loops else function.key}/{'loop' if is_loop else 'stmt'}"
+                key = f"{stem}{counts[stem]}"
+                counts[stem] += 1
+                self.statements.append(Statement(key, function.text, node, loops))
+                loops = (*loops, key) if is_loop else loops
+            stack.extend((child, loops) for child in reversed(node.children))
+
+
+def _functions(
+    text: Text, node: Node, scopes: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], Node, Node]]:
+    """The device functions in a declaration: qualified name, definition and body."""
+    if node.type == "function_definition":
+        body = node.child_by_field_name("body")
+        names = declared_name(node.child_by_field_name("declarator"))
+        if body and body.text and body.text.endswith(b"}") and names and runs_on_device(text, node):
+            yield (*scopes, *names), node, body
+    elif node.type != "compound_statement":
+        if node.type in TYPES:
+            scopes = (*scopes, *declared_name(node.child_by_field_name("name")))
+        for child in node.named_children:
+            yield from _functions(text, child, scopes)
+
+
+def _stands_alone(node: Node) -> bool:
+    """False for the declaration in a loop's head, or in a condition."""
+    parent = node.parent
+    return node.type != "declaration" or parent is None or parent.type in _BLOCKS
+
+
+def _token_before(node: Node | None) -> Node | None:
+    while node is not None:
+        if node.prev_sibling is None:
+            node = node.parent
+            continue
+        node = node.prev_sibling
+        while node.children:
+            node = node.children[-1]
+        if node.type != "comment" and (node.text or b"").strip():
+            return node
+    return None

@@ -1,0 +1,165 @@
+"""Source text as a front end reads it, with the user's own part of it parsed."""
+
+import bisect
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import tree_sitter_cuda
+from tree_sitter import Language, Node, Parser
+
+# The grammar does not know these. They are hidden from it, with their arguments.
+_HIDDEN_CALLS = (b"_Pragma", b"__align__", b"__cluster_dims__", b"__maxnreg__")
+
+
+@dataclass(frozen=True, order=True)
+class Edit:
+    """Put `text` in the place of bytes `start` to `end`. At one place, `rank` gives the order."""
+
+    file: str
+    start: int
+    rank: int
+    end: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Pragma:
+    start: int
+    end: int
+    words: bytes
+
+
+@cache
+def _language() -> Language:
+    return Language(tree_sitter_cuda.language())
+
+
+def parse(data: bytes) -> Node:
+    return Parser(_language()).parse(data).root_node
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """`node` and everything below it, in source order."""
+    stack = [node]
+    while stack:
+        node = stack.pop()
+        yield node
+        stack.extend(reversed(node.children))
+
+
+def spelled(node: Node | None) -> str:
+    return (node.text or b"").decode(errors="replace") if node else ""
+
+
+def apply_edits(files: dict[str, bytes], edits: Iterable[Edit]) -> dict[str, bytes]:
+    pieces: dict[str, list[bytes]] = {name: [] for name in files}
+    position = dict.fromkeys(files, 0)
+    for edit in sorted(edits):
+        pieces[edit.file] += [
+            files[edit.file][position[edit.file] : edit.start],
+            edit.text.encode(),
+        ]
+        position[edit.file] = max(edit.end, position[edit.file])
+    return {name: b"".join(pieces[name]) + data[position[name] :] for name, data in files.items()}
+
+
+class Text:
+    """One file as written, or a whole translation unit after the preprocessor.
+
+    The tree is of a view in which everything but the user's code is blank, so its byte offsets
+    are those of `data`. For preprocessed text, `is_users` says which files are the user's.
+    """
+
+    def __init__(self, name: str, data: bytes, is_users: Callable[[str], bool] | None = None):
+        self.name = name
+        self.data = data
+        self.preprocessed = is_users is not None
+        self.pragmas: list[Pragma] = []
+        self.files = [] if is_users else [name]
+        """The user's files in this text."""
+        self.markers: list[tuple[int, str, int]] = [(0, name, 1)]
+        """Offsets at which the file and the line number are known."""
+        view = self._users_part(is_users) if is_users else self._as_written()
+        self.view = bytes(view)
+        self.root = parse(self.view)
+
+    def locate(self, offset: int) -> tuple[str, int]:
+        """The file and line that a byte came from."""
+        at = bisect.bisect_right(self.markers, offset, key=lambda marker: marker[0]) - 1
+        start, file, line = self.markers[at]
+        return file, line + self.data.count(b"\n", start, offset)
+
+    def label(self, offset: int) -> str:
+        file, line = self.locate(offset)
+        return f"{Path(file).name}:{line}"
+
+    def pragmas_within(self, start: int, end: int) -> list[Pragma]:
+        first, last = (
+            bisect.bisect_left(self.pragmas, at, key=lambda p: p.start) for at in (start, end)
+        )
+        return self.pragmas[first:last]
+
+    def _users_part(self, is_users: Callable[[str], bool]) -> bytearray:
+        view = bytearray(b" ") * len(self.data)
+        owners: dict[bytes, str | None] = {}
+        owner, offset = None, 0
+        for line in self.data.split(b"\n"):
+            end = offset + len(line)
+            if line[:2] == b"# " and line[2:3].isdigit():
+                number, _, rest = line[2:].partition(b' "')
+                quoted, _, flags = rest.rpartition(b'"')
+                if quoted not in owners:
+                    file = os.fsdecode(quoted.decode("unicode_escape").encode("latin-1"))
+                    system = b"3" in flags or file.startswith("<") or not is_users(file)
+                    owners[quoted] = None if system else file
+                if owner := owners[quoted]:
+                    self.markers.append((end + 1, owner, int(number)))
+            elif owner and line.lstrip().startswith(b"#pragma"):
+                self.pragmas.append(Pragma(offset, end, b" ".join(line.split()[1:])))
+            elif owner:
+                view[offset:end] = line
+            offset = end + 1
+        self.files = [file for file in owners.values() if file]
+        return view
+
+    def _as_written(self) -> bytearray:
+        view = bytearray(self.data)
+        if view.startswith(b"\xef\xbb\xbf"):
+            view[:3] = b"   "
+        leaves = [node for node in walk(parse(bytes(view))) if not node.children]
+        for leaf in leaves:
+            start, token = leaf.start_byte, leaf.text or b""
+            if token.replace(b" ", b"").replace(b"\t", b"") == b"#pragma":
+                end = self._end_of_line(start)
+                words = self.data[leaf.end_byte : end].partition(b"//")[0]
+                if b"/*" in words and b"*/" not in words:
+                    words = words.partition(b"/*")[0]
+                    end = leaf.end_byte + len(words)
+                self.pragmas.append(Pragma(start, end, b" ".join(words.split())))
+            elif token in _HIDDEN_CALLS:
+                end = self._end_of_call(leaf.end_byte)
+                if token == b"_Pragma":
+                    words = self.data[leaf.end_byte : end].strip(b'() \t"')
+                    self.pragmas.append(Pragma(start, end, words))
+            else:
+                continue
+            view[start:end] = bytes(10 if byte == 10 else 32 for byte in view[start:end])
+        return view
+
+    def _end_of_line(self, offset: int) -> int:
+        while (end := self.data.find(b"\n", offset)) >= 0:
+            if not self.data[offset:end].rstrip(b"\r").endswith(b"\\"):
+                return end
+            offset = end + 1
+        return len(self.data)
+
+    def _end_of_call(self, offset: int) -> int:
+        depth = 0
+        for at in range(offset, len(self.data)):
+            depth += (self.data[at] == ord("(")) - (self.data[at] == ord(")"))
+            if not depth and not self.data[at : at + 1].isspace():
+                return at + 1 if self.data[at] == ord(")") else offset
+        return offset

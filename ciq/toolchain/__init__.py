@@ -1,0 +1,1 @@
+"""Finding and running compilers, and telling their machine code apart."""

@@ -1,0 +1,59 @@
+"""Running one compiler stage, and counting its CPU time."""
+
+import contextlib
+import math
+import os
+import resource
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ciq.core.errors import CiqError, TrialError
+
+
+@dataclass(frozen=True)
+class Finished:
+    output: str
+    seconds: float
+    """User and system CPU time, of the program and of those that it ran."""
+
+
+def run(
+    command: Sequence[str],
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    limit: float | None = None,
+) -> Finished:
+    """Run a compiler with at most `limit` seconds of CPU. Its failure is a TrialError."""
+    name = Path(command[0]).name
+    with tempfile.TemporaryFile() as log:
+        try:
+            process = subprocess.Popen(
+                command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        except OSError as error:
+            raise CiqError(f"cannot run {command[0]}: {error.strerror}") from None
+        with process:
+            try:
+                if limit is not None:
+                    with contextlib.suppress(OSError):
+                        resource.prlimit(process.pid, resource.RLIMIT_CPU, (math.ceil(limit),) * 2)
+                _, status, usage = os.wait4(process.pid, 0)
+            except BaseException:
+                process.kill()
+                raise
+            process.returncode = code = os.waitstatus_to_exitcode(status)
+        log.seek(0)
+        output = log.read().decode(errors="replace")
+    seconds = usage.ru_utime + usage.ru_stime
+    if code < 0 and limit is not None and seconds > 0.9 * limit:
+        raise TrialError("timeout", f"{name} ran past its limit of {math.ceil(limit)} s of CPU")
+    if code < 0:
+        raise TrialError("compile_error", f"{name} died: {signal.strsignal(-code)}")
+    if code:
+        raise TrialError("compile_error", output.strip() or f"{name} exited with status {code}")
+    return Finished(output, seconds)

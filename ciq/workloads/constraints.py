@@ -1,0 +1,23 @@
+"""The user's rules on which combinations of parameters are allowed."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ciq.core.errors import CiqError
+
+Constraint = Callable[[dict[str, Any]], bool]
+
+
+def all_of(constraints: Constraint | Iterable[Constraint]) -> Constraint | None:
+    """One rule that holds when all of `constraints` do, or None if there are none."""
+    rules = [constraints] if callable(constraints) else list(constraints)
+    if not all(map(callable, rules)):
+        raise CiqError("each constraint must be a function of a dict of parameters")
+
+    def allowed(parameters: dict[str, Any]) -> bool:
+        try:
+            return all(rule(parameters) for rule in rules)
+        except Exception as error:
+            raise CiqError(f"a constraint raised {error!r} for {parameters}") from error
+
+    return allowed if rules else None

@@ -1,0 +1,64 @@
+"""The parallel stage of a CUDA kernel: from a configuration to something to launch."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ciq.controls.compiler import Compiled, KernelCompiler
+from ciq.controls.keys import PARAMETER, by_site
+from ciq.core.errors import CiqError, TrialError, unknown
+from ciq.core.hashing import digest
+from ciq.core.space import Config
+from ciq.core.workload import Build
+from ciq.measure.arguments import as_bytes
+from ciq.measure.bench import Runnable
+from ciq.measure.hardware import Dim3, Launch
+from ciq.ptx import names
+from ciq.ptx.module import Module
+
+Launches = Callable[[dict[str, Any]], tuple[Dim3 | None, tuple[Launch, ...]]]
+
+_SIZE = re.compile(r"\.[busf](\d+)\s+[\w$%]+\s*(?:\[(\d+)\])?")
+
+
+@dataclass
+class CudaBuilder:
+    compiler: KernelCompiler
+    launches: Launches
+    constants: Mapping[str, Any]
+    default_launches: tuple[Launch, ...]
+
+    def build(self, config: Config, fresh: bool) -> Build:
+        try:
+            block, launches = self.launches(by_site(config, PARAMETER))
+        except CiqError as error:
+            raise TrialError("error", str(error)) from None
+        return self.package(self.compiler.compile(config, block, fresh), launches)
+
+    def package(self, compiled: Compiled, launches: tuple[Launch, ...]) -> Build:
+        code = compiled.machine_code
+        if launches != self.default_launches:
+            code += f"+{digest(repr(launches))[:16]}"
+        constants = dict(_constant(compiled.module, *item) for item in self.constants.items())
+        runnable = Runnable(compiled.cubin, compiled.entry, launches, constants)
+        return Build(compiled.values, code, runnable)
+
+
+def _constant(module: Module, name: str, value: Any) -> tuple[str, NDArray[np.uint8]]:
+    """The symbol of a `__constant__` or `__device__` variable, and the bytes to put there."""
+    variables = {item.name: item for item in module.items if item.kind == "variable"}
+    found = [symbol for symbol in variables if name in (symbol, names.demangle(symbol))]
+    found = found or [s for s in variables if names.demangle(s).endswith(f"::{name}")]
+    if len(found) != 1:
+        raise unknown("constant", name, map(names.demangle, variables))
+    if not isinstance(value, np.ndarray | np.generic):
+        raise CiqError(f"constant {name} must be a NumPy array or scalar")
+    declared = _SIZE.search(variables[found[0]].text)
+    size = int(declared[1]) // 8 * int(declared[2] or 1) if declared else 0
+    if value.nbytes > size:
+        raise CiqError(f"constant {name} has {size} bytes, but its value has {value.nbytes}")
+    return found[0], as_bytes(np.asarray(value))

@@ -1,0 +1,210 @@
+"""A kernel in a .cu or .ptx file, and how to launch it."""
+
+import math
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from ciq.controls.flags import PROMISES
+from ciq.core.errors import CiqError, positive_number, unknown, whole_number
+from ciq.core.objective import Objectives
+from ciq.core.space import parameter, plain
+from ciq.core.workload import Job
+from ciq.measure.bench import Inputs
+from ciq.measure.hardware import Dim3, Launch
+from ciq.workloads.constraints import Constraint, all_of
+
+FAMILIES = ("flags", "registers", "loops", "memory", "scheduling", "toolchain")
+
+Parameters = dict[str, Any]
+Size = int | Sequence[int] | Callable[[Parameters], int | Sequence[int]]
+Bytes = int | Callable[[Parameters], int]
+PathLike = str | os.PathLike[str]
+
+_MOST_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Shape:
+    """One of several inputs that a kernel is tuned for at once.
+
+    The score is the mean over the shapes by `weight`, which says how often each is launched.
+    `grid` and `shared_bytes` default to the kernel's.
+    """
+
+    name: str
+    _: KW_ONLY
+    args: Inputs
+    grid: Size | None = None
+    shared_bytes: Bytes | None = None
+    weight: float = 1.0
+
+
+class CudaKernel:
+    """One kernel of an unedited file. docs/kernels.md describes each argument.
+
+    `args` is a function of a NumPy generator that returns the kernel's arguments, with outputs
+    marked `ciq.Out` or `ciq.InOut`. Without it, the kernel can be tuned by compiling alone.
+    `grid`, `block` and `shared_bytes` may be functions of the `params`.
+    """
+
+    def __init__(
+        self,
+        source: PathLike,
+        kernel: str | None = None,
+        *,
+        grid: Size | None = None,
+        block: Size | None = None,
+        args: Inputs | None = None,
+        shared_bytes: Bytes = 0,
+        shapes: Sequence[Shape] = (),
+        constants: Mapping[str, Any] | None = None,
+        reference: Callable[..., Any] | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        assume: Collection[str] = (),
+        params: Mapping[str, Iterable[Any]] | None = None,
+        constraints: Iterable[Constraint] = (),
+        defines: Mapping[str, Any] | None = None,
+        flags: Sequence[str] = (),
+        arch: str | None = None,
+        compiler: PathLike | None = None,
+        ptxas: Sequence[PathLike] | None = None,
+        families: Collection[str] = FAMILIES,
+        whole_module: bool = False,
+        l2: str = "cold",
+    ) -> None:
+        self._cwd = Path.cwd()
+        self._source = _find(Path(source), sys._getframe(1).f_globals.get("__file__"))
+        if kernel is not None and not isinstance(kernel, str):
+            raise CiqError(f"kernel must be a name, not {kernel!r}")
+        self._kernel = kernel
+        self._block = block
+        self._shapes = _shapes(shapes, args, grid, shared_bytes)
+        self._constants = dict(constants or {})
+        if reference is not None and not callable(reference):
+            raise CiqError("reference must be a function of the kernel's arguments")
+        self._reference = reference
+        self._rtol, self._atol = _tolerance("rtol", rtol), _tolerance("atol", atol)
+        self._assume = _among("promise", assume, PROMISES)
+        self._defines = {_macro(name): plain(value) for name, value in (defines or {}).items()}
+        self._params = {
+            _macro(name): plain(parameter(name, values).choices)
+            for name, values in (params or {}).items()
+        }
+        if both := self._defines.keys() & self._params.keys():
+            raise CiqError(f"{min(both)} is in both defines and params")
+        if missing := set(re.findall(r"\{(\w+)\}", kernel or "")) - self._params.keys():
+            raise unknown("parameter", min(missing), self._params)
+        self._constraint = all_of(constraints)
+        self._flags = shlex.split(flags) if isinstance(flags, str) else list(map(str, flags))
+        self._arch = arch
+        self._compiler = None if compiler is None else os.fspath(compiler)
+        if isinstance(ptxas, str | os.PathLike):
+            ptxas = [ptxas]
+        self._ptxas = None if ptxas is None else [Path(path).absolute() for path in ptxas]
+        self._families = _among("family", families, FAMILIES)
+        self._whole_module = bool(whole_module)
+        self._l2 = _among("l2 state", l2, ("cold", "warm"))[0]
+        if self._shapes and block is None:
+            raise CiqError("a kernel with args needs its block shape: give block=")
+        defaults = {name: values[0] for name, values in self._params.items()}
+        if self._constraint and not self._constraint(defaults):
+            raise CiqError(f"the constraints forbid the default {defaults}: each first value")
+        self._launches(defaults)
+
+    def prepare(self, objectives: Objectives | None, scratch: Path) -> Job:
+        from ciq.workloads.cuda_job import CudaJob
+
+        return CudaJob(self, objectives, scratch)
+
+    def _launches(self, parameters: Parameters) -> tuple[Dim3 | None, tuple[Launch, ...]]:
+        """The block shape, and the launch of each input shape, for some values of the params."""
+        if self._block is None:
+            return None, ()
+        block = _dim3("block", self._block, parameters)
+        if math.prod(block) > _MOST_THREADS:
+            raise CiqError(f"block {block} has more than {_MOST_THREADS} threads")
+        return block, tuple(
+            Launch(
+                _dim3("grid", shape.grid, parameters),
+                block,
+                whole_number("shared_bytes", _value(shape.shared_bytes, parameters), least=0),
+            )
+            for shape in self._shapes
+        )
+
+
+def _find(source: Path, script: str | None) -> Path:
+    """A relative path is taken from the working directory, or else from the calling script's."""
+    for folder in [Path.cwd(), *([Path(script).absolute().parent] if script else [])]:
+        if (folder / source).is_file():
+            return Path(os.path.abspath(folder / source))
+    raise CiqError(f"no such file: {source}")
+
+
+def _shapes(
+    shapes: Sequence[Shape], args: Inputs | None, grid: Size | None, shared_bytes: Bytes
+) -> list[Shape]:
+    if shapes and args is not None:
+        raise CiqError("give args or shapes, not both")
+    found = []
+    for shape in shapes if args is None else [Shape("", args=args)]:
+        if not isinstance(shape, Shape):
+            raise CiqError(f"shapes must be a list of ciq.Shape, not of {type(shape).__name__}")
+        if any(shape.name == other.name for other in found):
+            raise CiqError(f"two shapes are named {shape.name!r}")
+        if grid is None and shape.grid is None:
+            raise CiqError("a kernel with args needs its grid: give grid=")
+        found.append(
+            Shape(
+                shape.name,
+                args=shape.args,
+                grid=grid if shape.grid is None else shape.grid,
+                shared_bytes=shared_bytes if shape.shared_bytes is None else shape.shared_bytes,
+                weight=positive_number("weight", shape.weight),
+            )
+        )
+    return found
+
+
+def _value(given: Any, parameters: Parameters) -> Any:
+    try:
+        return given(dict(parameters)) if callable(given) else given
+    except Exception as error:
+        raise CiqError(f"a function of the params raised {error!r} for {parameters}") from error
+
+
+def _dim3(name: str, given: Size | None, parameters: Parameters) -> Dim3:
+    value = _value(given, parameters)
+    sizes = list(value) if isinstance(value, Iterable) else [value]
+    if not 1 <= len(sizes) <= 3:
+        raise CiqError(f"{name} must have one to three sizes, not {value!r}")
+    x, y, z = (whole_number(f"each size of {name}", size) for size in [*sizes, 1, 1][:3])
+    return x, y, z
+
+
+def _among(what: str, given: Collection[str], known: Sequence[str]) -> list[str]:
+    names = [given] if isinstance(given, str) else list(given)
+    for name in names:
+        if name not in known:
+            raise unknown(what, name, known)
+    return sorted(set(names))
+
+
+def _macro(name: str) -> str:
+    if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
+        raise CiqError(f"{name!r} cannot be the name of a macro")
+    return name
+
+
+def _tolerance(name: str, value: Any) -> float | None:
+    if value is not None and not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+        raise CiqError(f"{name} must be a number of at least 0, not {value!r}")
+    return None if value is None else float(value)

@@ -1,0 +1,79 @@
+"""The controls that one kernel offers."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from ciq.controls import assembler, flags, loops, memory, registers, scheduling
+from ciq.controls.compiler import Compiled, KernelCompiler
+from ciq.controls.keys import Block, with_distinct_names
+from ciq.controls.screening import screen
+from ciq.controls.sites import Sites
+from ciq.core.errors import TrialError
+from ciq.core.space import Config, Control
+from ciq.core.workload import BuildAll
+from ciq.measure.arguments import Signature
+
+_UNROLLED_IN_CONTEXT = 4
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What discovery needs to know. `base` holds the default of each of the user's parameters."""
+
+    compiler: KernelCompiler
+    default: Compiled
+    base: Config
+    signature: Signature
+    block: Block | None
+    dynamic_shared: bool
+    arch: str
+    flags: list[str]
+    assume: Collection[str]
+    families: Collection[str]
+    module_options: bool
+
+    def controls(self, build_all: BuildAll, notes: list[str]) -> list[Control]:
+        """The controls that do something to this kernel. What was left out goes into `notes`."""
+        found, kept = self._of_the_kernel(), set()
+        if {"loops", "memory", "scheduling"} & set(self.families):
+            try:
+                sites = self.compiler.sites(self.base)
+                found += self._at_sites(sites)
+                kept = {f"{loops.KIND}@{site}" for site in sites.loop_sites}
+            except TrialError as error:
+                notes.append(f"loops and accesses are left alone: {error.reason}")
+        found = with_distinct_names(c for c in found if c.family in self.families)
+        # A loop that is still a loop in the PTX can surely be unrolled further, or less.
+        sure = [control for control in found if control.key in kept and len(control.choices) > 3]
+        doubtful = [control for control in found if control not in sure]
+        live = {
+            c.key: c for c in (*sure, *screen(doubtful, self._contexts(found, sure), build_all))
+        }
+        if idle := len(found) - len(live):
+            notes.append(f"{idle} controls do nothing to this kernel, and are left out")
+        return [live[control.key] for control in found if control.key in live]
+
+    def _of_the_kernel(self) -> list[Control]:
+        default, is_source = self.default, self.compiler.front_end.name != "ptx"
+        front = self.flags if is_source else None
+        found = flags.discover(front, default.ptxas_options, self.assume, self.module_options)
+        entry, used = default.module.entries[default.entry], int(default.values["registers"])
+        found += registers.discover(default.module, entry, used, self.block, self.dynamic_shared)
+        return found + assembler.discover(self.compiler.other_ptxas if self.module_options else {})
+
+    def _at_sites(self, sites: Sites) -> list[Control]:
+        declared, count = self.signature.declared, len(self.signature.slots)
+        names = [(declared[i].name if declared else "") or f"arg{i}" for i in range(count)]
+        capability = int(re.sub(r"\D", "", self.arch))
+        accesses = memory.discover(sites, names, capability, self.default.module.version)
+        return [*loops.discover(sites), *accesses, *scheduling.discover(sites)]
+
+    def _contexts(self, found: list[Control], kept_loops: list[Control]) -> list[Config]:
+        """The default; a build with more freedom and longer loops; and one short of registers."""
+        first = {control.key: control.choices[1] for control in found}
+        free = {key: first[key] for key in ("restrict", registers.EXACT_BLOCK) if key in first}
+        hottest = sorted(kept_loops, key=lambda control: -control.weight)[:_UNROLLED_IN_CONTEXT]
+        free |= {control.key: control.choices[3] for control in hottest}
+        tight = {key: first[key] for key in (registers.MAX_REGISTERS,) if key in first}
+        return [self.base, *(self.base | context for context in (free, tight) if context)]
