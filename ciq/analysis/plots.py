@@ -29,12 +29,11 @@ def front_figure(
     """The first objective against each other one; or, if it is alone, against the trials."""
     worked = trials[trials["status"] == "ok"]
     first, *others = objectives
-    count = max(len(others), 1)
-    figure = Figure(figsize=(1.5 + 4.2 * count, 4.3), layout="constrained")
-    for axes, other in zip(
-        figure.subplots(1, count, squeeze=False)[0], others or [None], strict=True
-    ):
-        _panel(axes, worked, front, default, *((first, other) if other else (None, first)))
+    pairs: Sequence[tuple[Objective | None, Objective]] = [(first, other) for other in others]
+    pairs = pairs or [(None, first)]
+    figure = Figure(figsize=(1.5 + 4.2 * len(pairs), 4.3), layout="constrained")
+    for axes, pair in zip(figure.subplots(1, len(pairs), squeeze=False)[0], pairs, strict=True):
+        _panel(axes, worked, front, default, *pair)
     figure.suptitle(title, parse_math=False)
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False)
@@ -63,7 +62,7 @@ def _panel(
         if objective and (limits := _limits(clouds[-1], [*points[-1], *marks[-1]])):
             getattr(axes, f"set_{axis}lim")(limits)
     axes.plot(*clouds, ".", color=_TRIALS, markersize=5, label="trials (outliers cut off)")
-    axes.errorbar(*points, xerr=errors[0], yerr=errors[1], fmt="o", color=_FRONT, label="front")
+    axes.errorbar(points[0], points[1], errors[1], errors[0], fmt="o", color=_FRONT, label="front")
     if default:
         axes.plot(*marks, "*", color=_DEFAULT, markersize=14, label="default")
     axes.spines[["top", "right"]].set_visible(False)

@@ -24,9 +24,9 @@ _THREADS_AN_SM = 2048
 def discover(
     module: Module, entry: Item, used: int, block: Block | None, dynamic_shared: bool
 ) -> list[Control]:
-    """`used` is the default build's registers. Without `block`, only the author's bound is known."""
+    """`used` is the default build's registers. Without `block`, the author's bound is used."""
     if "setmaxnreg" in entry.body:
-        return []  # The kernel shares its registers out by hand, from the count that it starts with.
+        return []  # The kernel shares its registers out by hand, from the count at its start.
     threads = math.prod(block) if block else thread_bound(entry)
     fewest = used / 2
     limits = [n for n in _LIMITS if fewest <= n <= _REGISTER_FILE / (threads or 1)]

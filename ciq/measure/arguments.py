@@ -1,7 +1,6 @@
 """A kernel's arguments: checked against its parameters, and packed as it expects them."""
 
 import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 

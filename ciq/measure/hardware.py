@@ -13,7 +13,7 @@ from ciq.core.errors import CiqError
 
 Dim3 = tuple[int, int, int]
 
-# cuda.h: CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, _MINOR, and CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE
+# cuda.h: CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, _MINOR, and ..._L2_CACHE_SIZE
 _ATTRIBUTES = (75, 76, 38)
 
 
@@ -26,7 +26,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`count` values of type `kind`, `stride` bytes apart at `got`, against a dense array at `want`.
+    """`count` values of type `kind`, `stride` bytes apart at `got`, against an array at `want`.
 
     `kind` is a NumPy type's name. Floating-point values of up to 32 bits are expected as float32.
     A value passes if it is equal, or within `atol + rtol * |want|`. NaN never passes.

@@ -69,7 +69,7 @@ def finish(directory: Directory, finalists: list[Finalist]) -> Run:
             path.unlink()
     run = Run(directory.folder)
     directory.write("results.csv", run.trials.to_csv(index=False))
-    default = run._default and {n: m.value for n, m in run._default.measurements.items()}
+    default = {n: m.value for n, m in run._default.measurements.items()} if run._default else None
     title = f"{record.name}: {len(run.trials)} trials of {record.algorithm['name']}"
     title += f" on {gpu}" if (gpu := record.workload.get("gpu")) else ""
     figure = front_figure(run.trials, run.front, default, run.objectives, title)

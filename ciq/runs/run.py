@@ -42,7 +42,7 @@ class Run:
         rows = self._rows
         names = [objective.name for objective in self.objectives]
         measured = dict.fromkeys(name for row in rows for name in row["values"])
-        worked = [row["values"] if row["status"] == "ok" else {} for row in rows]
+        worked: list[Any] = [row["values"] if row["status"] == "ok" else {} for row in rows]
 
         def readings(name: str) -> pd.Series:
             return pd.Series([values.get(name) for values in worked], dtype=float)

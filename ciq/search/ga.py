@@ -36,7 +36,7 @@ class PoolCullGA(Algorithm):
             raise CiqError(f"cull_size ({cull_size}) must be less than pool_size ({pool_size})")
         if not isinstance(mutate_rate, Real) or not 0 <= mutate_rate <= 1:
             raise CiqError(f"mutate_rate must be between 0 and 1, not {mutate_rate!r}")
-        self.mutate_rate = float(mutate_rate)
+        self.mutate_rate: float = float(mutate_rate)
         super().__init__(termination=MaximumGenerationTermination(generations), output=Output())
 
     def _initialize_infill(self) -> Population:

@@ -46,10 +46,11 @@ class CudaJob(Job):
         self._spec = spec
         self.notes = []
         self.resolution = {"runtime": 0.005, "energy": 0.015, "compile_time": 0.05}
+        self._gpu: hardware.Gpu | None = None
         try:
-            self._gpu, no_gpu = hardware.find_gpu(), ""
+            self._gpu = hardware.find_gpu()
         except CiqError as error:
-            self._gpu, no_gpu = None, str(error)
+            no_gpu = str(error)
         self.objectives = self._objectives(objectives)
         wanted = [o.name for o in self.objectives if o.name in ON_THE_GPU]
         self.built_objectives = frozenset(o.name for o in self.objectives) & {"compile_time"}

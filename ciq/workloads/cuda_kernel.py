@@ -154,7 +154,7 @@ def _shapes(
 ) -> list[Shape]:
     if shapes and args is not None:
         raise CiqError("give args or shapes, not both")
-    found = []
+    found: list[Shape] = []
     for shape in shapes if args is None else [Shape("", args=args)]:
         if not isinstance(shape, Shape):
             raise CiqError(f"shapes must be a list of ciq.Shape, not of {type(shape).__name__}")

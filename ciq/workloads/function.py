@@ -122,7 +122,8 @@ def _fingerprint(value: Any, visited: set[int]) -> list[str | bytes]:
     elif isinstance(value, FunctionType) and id(value) not in visited:
         visited.add(id(value))
         used = [value.__globals__.get(name) for name in value.__code__.co_names]
-        own = [v for v in used if getattr(v, "__module__", value.__module__) == value.__module__]
+        home = value.__module__
+        own = [v for v in used if not hasattr(v, "__module__") or v.__module__ == home]
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         parts = [value.__code__, value.__defaults__, *own, *cells]
     else:
