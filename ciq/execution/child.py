@@ -32,7 +32,7 @@ def _describe(error: BaseException) -> str:
 
 
 def main() -> None:
-    channel, lifeline, niceness = map(int, sys.argv[1:])
+    channel, lifeline, niceness = map(int, sys.argv[1:4])
     for descriptor in (channel, lifeline):
         os.set_inheritable(descriptor, False)
     _die_with_parent(lifeline)
@@ -49,8 +49,7 @@ def main() -> None:
         reply: Any = None
         try:
             if service is None:
-                sys.path[:], pickled = arguments
-                service = pickle.loads(pickled)
+                service = pickle.loads(arguments)
                 reply = service.start() if hasattr(service, "start") else None
             else:
                 reply = getattr(service, method)(*arguments)

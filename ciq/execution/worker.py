@@ -18,10 +18,9 @@ START_SECONDS = 900.0
 """How long a worker may take to import, make its inputs and compute its reference."""
 
 _TAIL_BYTES = 400
-_PROGRAM = (
-    f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); "
-    "from ciq.execution.child import main; main()"
-)
+# The worker imports from this process's path, so that both run the same ciq.
+_PROGRAM = "import sys; sys.path[:] = sys.argv[4:]; from ciq.execution.child import main; main()"
+_HOME = str(Path(__file__).parents[2])
 
 
 class Worker:
@@ -49,7 +48,7 @@ class Worker:
         if self._process is None:
             self._spawn()
             try:
-                self.greeting = self._exchange("", (sys.path, self._pickled), START_SECONDS)
+                self.greeting = self._exchange("", self._pickled, START_SECONDS)
             except (TrialError, CiqError) as error:
                 self.stop()
                 if isinstance(error, CiqError):
@@ -96,9 +95,10 @@ class Worker:
             lifeline, self._lifeline = os.pipe()
             self._output, output = os.pipe()
             passed = (theirs.fileno(), lifeline)
+            arguments = (*passed, self._niceness, *sys.path, _HOME)
             try:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-c", _PROGRAM, *map(str, (*passed, self._niceness))],
+                    [sys.executable, "-c", _PROGRAM, *map(str, arguments)],
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
@@ -110,7 +110,7 @@ class Worker:
                 os.close(lifeline)
                 os.close(output)
 
-    def _exchange(self, method: str, arguments: tuple[Any, ...], timeout: float) -> Any:
+    def _exchange(self, method: str, arguments: Any, timeout: float) -> Any:
         self._tail = b""
         deadline = time.monotonic() + timeout
         sources: list[Any] = [self._connection, self._output]

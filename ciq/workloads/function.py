@@ -63,7 +63,7 @@ class _Caller:
             if missing := [name for name in self.names if name not in result]:
                 raise TrialError("error", f"the function's result has no {missing[0]!r}")
             values = [result[name] for name in self.names]
-        elif isinstance(result, list | tuple) or getattr(result, "ndim", 0):
+        elif isinstance(result, list | tuple) or getattr(result, "ndim", 0) > 0:
             values = list(result)
         else:
             values = [result]
