@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from fake_gpu import FakeGpu
 from hypothesis import HealthCheck, settings
 
 from ciq.core.errors import CiqError
@@ -24,3 +25,29 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def fake_gpu(monkeypatch):
+    """Call it to put a fake GPU in the real one's place."""
+
+    def install(**settings):
+        monkeypatch.setattr(hardware, "find_gpu", lambda: FakeGpu(**settings))
+
+    return install
+
+
+@pytest.fixture(params=["fake", pytest.param("real", marks=pytest.mark.gpu)])
+def gpu(request, fake_gpu):
+    """Runs a test on the fake GPU, and again on the real one."""
+    if request.param == "fake":
+        fake_gpu()
+    return request.param
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    def absent():
+        raise CiqError("no NVIDIA driver is installed")
+
+    monkeypatch.setattr(hardware, "find_gpu", absent)

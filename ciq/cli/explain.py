@@ -12,7 +12,7 @@ from ciq.core.errors import CiqError
 
 if TYPE_CHECKING:
     from ciq.controls.acf import Acf
-    from ciq.explain import Explanation
+    from ciq.inspection.explain import Explanation
     from ciq.runs.record import Record
 
 
@@ -25,8 +25,9 @@ def explain(
     save: Annotated[Path | None, Option(help="Write the shrunk ACF to this new file.")] = None,
 ) -> None:
     """Shrink a winner to the controls that matter, and show what each is worth."""
-    from ciq import explain as method
     from ciq.core.files import write_whole
+    from ciq.inspection import explain as method
+    from ciq.inspection.fitting import fit
     from ciq.workloads.cuda_job import ON_THE_GPU
 
     if save and save.exists():
@@ -39,8 +40,8 @@ def explain(
     if objective is None and name in ON_THE_GPU and (obstacle := _cannot_run(source)):
         typer.echo(f"{name} cannot be measured: {obstacle}. Showing what compiling tells.")
         name = "code_bytes"
-    with ciq.TuningProblem(source, goals.get(name, name)) as problem:
-        explanation = method.explain(problem, acf)
+    with fit(source, [acf], goals.get(name, name)) as fitting:
+        explanation = method.explain(fitting, acf)
     _print(explanation)
     if save:
         write_whole(save, explanation.acf.dumps())

@@ -36,7 +36,9 @@ def discover(sites: Sites) -> list[Control]:
         if loop.key not in work or outline.unroll_pragmas(loop) is None:
             continue
         trips = outline.trip_count(loop)
-        values: list[Any] = [factor for factor in _FACTORS if not trips or factor < max(trips, 2)]
+        # Where the compiler has kept a loop, it may not know the count that the source suggests.
+        most = (2 * trips if loop.key in kept else max(trips - 1, 1)) if trips else max(_FACTORS)
+        values: list[Any] = [factor for factor in _FACTORS if factor <= most]
         if trips and 64 < trips <= _SHORT:
             values.append(64)
         if (trips and trips <= _SHORT) or (not trips and loop.key not in kept):

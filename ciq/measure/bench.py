@@ -199,7 +199,8 @@ class Bench:
             return seconds
         rig.arena.reset()
         self._require_sound(problem)
-        raise TrialError("wrong_output", problem)
+        shape = f"in shape {rig.case.name!r}, " if rig.case.name else ""
+        raise TrialError("wrong_output", shape + problem)
 
     def _trial_run(
         self, rig: _Rig, run: Callable[[int], None], poison: int

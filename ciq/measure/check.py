@@ -19,7 +19,7 @@ POISONS = (0xFF, 0x7E)
 # Room for another order of rounding, but not for a lost term.
 _RTOL = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "float64": 1e-10}
 _FAST_MATH = 10
-_SPREAD_RUNS = 4
+_SPREAD_RUNS = 12
 _SPREAD_MARGIN = 4
 _MOST_WIDENING = 500
 
@@ -86,21 +86,19 @@ class Checker:
             for buffer, want in zip(outputs, wanted, strict=True)
             for expected in self._expect(buffer, want, tolerance)
         ]
-        worst = [0.0] * len(self._expected)
-        for number in range(_SPREAD_RUNS):
-            again(POISONS[(number + 1) % 2])
-            worst = [
-                max(w, self._compare(e, 0).worst)
-                for w, e in zip(worst, self._expected, strict=True)
-            ]
         if reference is None and tolerance.rtol is None and tolerance.atol is None:
             # Atomics add in another order each time, so even the default differs from itself.
-            self._expected = [_widened(e, w) for e, w in zip(self._expected, worst, strict=True)]
+            worst = np.zeros(len(self._expected))
+            for _ in range(_SPREAD_RUNS):
+                again(POISONS[1])
+                worst = np.maximum(worst, [self._compare(e, 0).worst for e in self._expected])
+            self._expected = list(map(_widened, self._expected, worst.tolist()))
         for poison in POISONS:
             again(poison)
             if problem := self.problem(0, poison):
                 against = "its own first output" if reference is None else "the reference"
-                raise TrialError("wrong_output", f"checked against {against}, {problem}")
+                hint = "if that is only rounding, give rtol or atol"
+                raise TrialError("wrong_output", f"checked against {against}, {problem}; {hint}")
 
     def release(self) -> None:
         for expected in self._expected:

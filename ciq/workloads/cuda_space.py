@@ -70,10 +70,12 @@ class Survey:
         return [*loops.discover(sites), *accesses, *scheduling.discover(sites)]
 
     def _contexts(self, found: list[Control], kept_loops: list[Control]) -> list[Config]:
-        """The default; a build with more freedom and longer loops; and one short of registers."""
+        """The default; builds with more freedom and longer loops; and one short of registers."""
         first = {control.key: control.choices[1] for control in found}
         free = {key: first[key] for key in ("restrict", registers.EXACT_BLOCK) if key in first}
         hottest = sorted(kept_loops, key=lambda control: -control.weight)[:_UNROLLED_IN_CONTEXT]
-        free |= {control.key: control.choices[3] for control in hottest}
+        longer = {control.key: control.choices[3] for control in hottest}
+        longest = {c.key: max(n for n in c.choices if isinstance(n, int)) for c in hottest[:1]}
         tight = {key: first[key] for key in (registers.MAX_REGISTERS,) if key in first}
-        return [self.base, *(self.base | context for context in (free, tight) if context)]
+        contexts = [free | longer, longest and free | longest, tight]
+        return [self.base, *(self.base | context for context in contexts if context)]

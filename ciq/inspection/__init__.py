@@ -1,0 +1,1 @@
+"""Measuring saved ACFs again, to explain them or to verify them."""

@@ -1,0 +1,99 @@
+"""Fitting ACFs to a workload, so that they can be measured beside its default."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ciq.controls.acf import Acf, Measurement
+from ciq.controls.keys import with_distinct_names
+from ciq.core.errors import CiqError
+from ciq.core.objective import Objectives
+from ciq.core.space import Control, Genes, Space, option, spelling
+from ciq.core.workload import Workload
+from ciq.runs import results
+from ciq.search.confirm import verdict
+from ciq.search.problem import TuningProblem
+from ciq.search.rounds import Contender, Referee
+from ciq.workloads.cuda_kernel import CudaKernel
+
+_MUST_AGREE = {"entry": "kernel", "tokens": "source", "arch": "architecture", "defines": "defines"}
+
+
+class Fitting:
+    """A workload whose space is its own parameters and the controls that the ACFs set."""
+
+    def __init__(self, problem: TuningProblem, acfs: Sequence[Acf]) -> None:
+        self.job, self.pipeline = problem._job, problem._pipeline
+        own = problem._space
+        self.space = Space((*own.controls, *_controls(acfs)), own.constraint)
+        self.referee = Referee(self.job, self.space, self.pipeline)
+
+    def genes(self, acf: Acf) -> Genes:
+        """The configuration of one of the ACFs, once it is known to be for this workload."""
+        wanted = dict(acf.config if acf.target.kind == "cuda" else acf.parameters)
+        genes = []
+        for control in self.space.controls:
+            value = spelling(wanted.pop(control.key, control.choices[0]))
+            choices = list(map(spelling, control.choices))
+            if value not in choices:
+                raise _misfit(f"{control.name} cannot be {value}")
+            genes.append(choices.index(value))
+        if wanted:
+            raise _misfit(f"there is no {min(wanted).replace('@', ' ')}")
+        contender = Contender(0, tuple(genes))
+        self.referee.build([contender])
+        if contender.build is None:
+            raise CiqError(f"the ACF fails here: {contender.failure}")
+        target = self.acf(contender).target
+        for field, name in _MUST_AGREE.items():
+            if getattr(target, field, None) != getattr(acf.target, field, None):
+                raise _misfit(f"its {name} differs")
+        return contender.genes
+
+    def measure(self, candidates: Sequence[Genes]) -> list[Contender]:
+        """Build, check and measure configurations in turn, as a confirmation does."""
+        contenders = [Contender(number, genes) for number, genes in enumerate(candidates)]
+        for contender in contenders:
+            if not self.space.allows(contender.genes):
+                contender.failure = "a constraint forbids it"
+        self.referee.build([contender for contender in contenders if not contender.failure])
+        self.referee.read(contenders)
+        return contenders
+
+    def figures(self, ours: Contender, default: Contender, alpha: float) -> dict[str, Measurement]:
+        goals = self.job.objectives
+        verdicts = {g.name: verdict(self.referee, ours, default, g, alpha) for g in goals}
+        return results.measurements(ours.readings, default.readings, goals, verdicts)
+
+    def acf(self, contender: Contender, figures: dict[str, Measurement] | None = None) -> Acf:
+        assert contender.build is not None
+        shipment = self.job.ship(self.space, self.space.config(contender.genes), contender.build)
+        return results.acf_of(shipment, figures or {})
+
+
+@contextmanager
+def fit(
+    workload: Workload, acfs: Sequence[Acf], objectives: Objectives | None
+) -> Iterator[Fitting]:
+    if isinstance(workload, CudaKernel):
+        promised = {promise for acf in acfs for promise in acf.promises.assume}
+        if missing := promised - set(workload._assume):
+            raise _misfit(f"it relies on {min(missing)}, which the workload does not assume")
+        workload = copy.copy(workload)
+        workload._families = []
+    with TuningProblem(workload, objectives) as problem:
+        yield Fitting(problem, acfs)
+
+
+def _controls(acfs: Sequence[Acf]) -> list[Control]:
+    names: dict[str, str] = {}
+    values: dict[str, dict[Any, None]] = {}
+    for setting in (setting for acf in acfs for setting in acf.controls):
+        names[setting.key] = f"{setting.control}@{setting.label}" if setting.label else setting.key
+        values.setdefault(setting.key, {})[setting.value] = None
+    return with_distinct_names(option(names[key], values[key], "acf", 1, key) for key in names)
+
+
+def _misfit(reason: str) -> CiqError:
+    return CiqError(f"the ACF does not fit this workload: {reason}")

@@ -1,0 +1,195 @@
+"""A stand-in for the GPU and NVML, with a clock of its own.
+
+It runs a NumPy twin of each kernel in measuring/cases.cu. Like an H100's, its energy counter steps
+every 100 ms, and takes 3 ms to read.
+"""
+
+import bisect
+import re
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from ciq.core.errors import CiqError, TrialError
+from ciq.measure import comparer
+from ciq.measure.hardware import Gpu, Mismatch
+
+SECONDS_A_WORK = 1e-8
+IDLE_WATTS, COPY_WATTS, KERNEL_WATTS = 100.0, 500.0, 300.0
+COPY_SECONDS = 1e-4
+STEP, READ = 0.1, 0.003
+
+
+@dataclass
+class Kernel:
+    name: str
+    mode: str
+    seconds: float
+    constants: dict
+    launches: int = 0
+
+
+class FakeDevice:
+    def __init__(self, noise=0.0, seed=0):
+        self.noise = noise
+        self.rng = np.random.default_rng(seed)
+        self.memory = {}
+        self.top = 1 << 20
+        self.clock = 0.0137
+        self.times, self.joules = [0.0], [0.0]  # The ends of the work so far.
+        self.recording = None
+
+    def allocate(self, size):
+        address, self.top = self.top, self.top + size + 512 - size % 512
+        self.memory[address] = np.zeros(size, np.uint8)
+        return address
+
+    def free(self, address):
+        del self.memory[address]
+
+    def view(self, address, count, dtype=np.uint8):
+        size = count * np.dtype(dtype).itemsize
+        for start, block in self.memory.items():
+            if start <= address and address + size <= start + len(block):
+                return block[address - start :][:size].view(dtype)
+        raise TrialError("fault", "cudaErrorIllegalAddress: an illegal memory access")
+
+    def upload(self, address, data):
+        self.view(address, len(data))[:] = data
+
+    def download(self, address, size):
+        self.wait(self.mark())
+        return self.view(address, size).copy()
+
+    def copy(self, target, source, size):
+        def action():
+            self.view(target, size)[:] = self.view(source, size)
+            self.occupy(COPY_SECONDS, COPY_WATTS)
+
+        self.enqueue(action)
+
+    def fill(self, address, byte, size):
+        self.view(address, size)[:] = byte
+
+    def compare(self, c):
+        self.wait(self.mark())
+        kind = np.dtype(c.kind)
+        raw = self.view(c.got, (c.count - 1) * c.stride + kind.itemsize)
+        got = np.ndarray(c.count, kind, raw, strides=(c.stride,))
+        want = self.view(c.want, c.count, comparer.expected_type(c.kind))
+        with np.errstate(all="ignore"):
+            error = np.abs(got.astype(float) - want) / (c.atol + c.rtol * np.abs(want))
+            failed = np.flatnonzero((got != want) & ~(error <= 1))
+        worst = error[np.isfinite(error)].max(initial=0)
+        return Mismatch(len(failed), int(failed[0]) if len(failed) else 0, float(worst))
+
+    def load(self, cubin, entry, constants):
+        mode, work = re.search(rb"<(\w+),(\d+)>", cubin).groups()
+        seconds = int(work) * SECONDS_A_WORK * (1 + self.noise * self.rng.normal())
+        return Kernel(entry, mode.decode(), seconds, constants)
+
+    def launch(self, kernel, launch, arguments):
+        def action():
+            kernel.launches += 1
+            share = getattr(self, kernel.name)(kernel, launch, *arguments)
+            self.occupy(kernel.seconds * (share or 1), KERNEL_WATTS)
+
+        self.enqueue(action)
+
+    def capture(self, enqueue):
+        self.recording = actions = []
+        enqueue()
+        self.recording = None
+        return lambda: [action() for action in actions]
+
+    def enqueue(self, action):
+        action() if self.recording is None else self.recording.append(action)
+
+    def occupy(self, seconds, watts):
+        for span, power in ((max(self.clock - self.times[-1], 0), IDLE_WATTS), (seconds, watts)):
+            self.times.append(self.times[-1] + span)
+            self.joules.append(self.joules[-1] + span * power)
+
+    def mark(self):
+        return max(self.clock, self.times[-1])
+
+    def reached(self, event):
+        return self.clock >= event
+
+    def wait(self, event):
+        self.clock = max(self.clock, event)
+
+    def between(self, first, second):
+        return second - first
+
+    def now(self):
+        return self.clock
+
+    def energy(self):
+        self.clock += READ / 2
+        edge = self.clock // STEP * STEP
+        self.clock += READ / 2
+        at = bisect.bisect(self.times, edge)
+        if at == len(self.times):
+            return self.joules[-1] + (edge - self.times[-1]) * IDLE_WATTS
+        return np.interp(edge, self.times[at - 1 : at + 1], self.joules[at - 1 : at + 1])
+
+    def floats(self, pointer, count):
+        return self.view(int.from_bytes(pointer, "little"), count, np.float32)
+
+    def twice(self, kernel, launch, x, y, n):
+        n, mode = min(int.from_bytes(n, "little"), launch.grid[0] * launch.block[0]), kernel.mode
+        x, y = self.floats(x, n), self.floats(y, n + 1)
+        y[: n - 1] = 2 * x[:-1]
+        if mode == "illegal":
+            self.view(1 << 44, 1)
+        if mode == "spins":
+            time.sleep(3)
+        if mode != "unwritten":
+            late = mode == "late" and kernel.launches > 3
+            y[n - 1] = 2 * x[-1] * (not late) + {"wrong": 0.01, "not_a_number": np.nan}.get(mode, 0)
+        if mode == "outside":
+            y[n] = 0
+        if mode == "scribbles":
+            x[-1] = 7
+        return launch.grid[0] / 4
+
+    def grow(self, kernel, launch, x):
+        x = self.floats(x, launch.grid[0] * launch.block[0])
+        small = x < 1
+        x[small] = 2 * x[small] + 1
+        return 1 if small.any() else 0.01
+
+    def reverse(self, kernel, launch, job, start):
+        layout = np.dtype([("unused", "i1"), ("x", "u8"), ("gain", "f4"), ("out", "u8")], True)
+        job, count = np.frombuffer(job, layout)[0], launch.block[0]
+        if 4 * (int.from_bytes(start, "little") + count) > launch.shared_bytes:
+            self.view(1 << 44, 1)
+        x, out = (self.view(int(job[name]), count, np.float16) for name in ("x", "out"))
+        offset = kernel.constants["offset"].view(np.float32)[0]
+        out[:] = x[::-1].astype(np.float32) * job["gain"] + offset
+
+    def total(self, kernel, launch, x, result):
+        values = self.rng.permutation(self.floats(x, launch.grid[0] * launch.block[0]))
+        self.floats(result, 1)[0] += np.cumsum(values)[-1]
+
+
+@dataclass(frozen=True)
+class FakeGpu(Gpu):
+    name: str = "Fake GPU"
+    uuid: str = "fake"
+    arch: str = "sm_90"
+    l2_bytes: int = 1 << 13
+    driver: str = "13.0"
+    has_counter: bool = True
+    noise: float = 0.0
+
+    def open(self):
+        FakeGpu.device = FakeDevice(self.noise)
+        return FakeGpu.device
+
+    def counter(self):
+        if not self.has_counter:
+            raise CiqError("NVML cannot read this GPU's energy counter: Not Supported")
+        return lambda: FakeGpu.device.energy()
