@@ -160,9 +160,13 @@ class Bench:
         effort = CONFIRMING if confirming else SEARCHING
         run = self._runner(rig.arena, kernel, launch)
         seconds = self._checked_launch(rig, run, POISONS[0])
+        best = math.inf if confirming or self._meter else rig.best
+        if timing.plainly_loses(seconds, best):  # A first launch can be slow, so look again.
+            seconds = self._checked_launch(rig, run, POISONS[1])
+            if timing.plainly_loses(seconds, best):
+                return {"runtime": seconds}
         loop = timing.Loop(rig.arena, run, seconds, restore=True)
         if self._meter is None:
-            best = math.inf if confirming else rig.best
             values = {"runtime": timing.runtime(loop, effort.least, effort.most, best)}
             rig.best = min(rig.best, values["runtime"])
         else:

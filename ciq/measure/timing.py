@@ -17,6 +17,8 @@ from ciq.measure.arena import Arena
 _GRAPH_SECONDS = 1e-3
 _MOST_LAUNCHES = 256
 _LOSER = 1.1  # A candidate this much slower than the best so far gets no closer look.
+_PLAIN_LOSER = 2.0
+_LONG_LAUNCH = 1e-3  # Beside this, the cost of starting a launch is about 1%.
 _STABLE = 0.001  # The relative standard error at which sampling stops.
 
 
@@ -90,6 +92,11 @@ class Loop:
                 action(copy)
 
         return self.device.capture(enqueue)
+
+
+def plainly_loses(seconds: float, best: float) -> bool:
+    """Whether one launch, timed without a graph, is all that a candidate deserves."""
+    return seconds > max(_PLAIN_LOSER * best, _LONG_LAUNCH)
 
 
 def typical(samples: list[Sample]) -> float:

@@ -1,0 +1,94 @@
+"""How well ciq's measurements of one binary repeat, and how its energy compares with a plain one.
+
+A kernel's default build is confirmed ten times over. Half-way, CuPy and NVML alone launch the same
+cubin for ten seconds, between two reads of the energy counter.
+"""
+
+import argparse
+import itertools
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from common import OBJECTIVES, RESULTS, definitions, print_table, save
+
+import ciq
+from ciq.analysis.intervals import estimate
+from ciq.inspection.fitting import fit
+from ciq.measure.bench import Runnable
+from ciq.measure.hardware import find_gpu
+
+REPEATS = 10
+PLAIN_SECONDS = 10
+COPIES = 4
+
+
+def plain_joules(runnable: Runnable, arguments: list[Any]) -> float:
+    import cupy as cp
+
+    module = cp.cuda.function.Module()
+    module.load(runnable.cubin)
+    kernel, (launch,) = module.get_function(runnable.entry), runnable.launches
+    values = [a.array if isinstance(a, ciq.Out) else a for a in arguments]
+    copies = itertools.cycle(
+        [tuple(cp.asarray(v) if v.ndim else v for v in values) for _ in range(COPIES)]
+    )
+
+    def run(launches: int) -> float:
+        start = time.perf_counter()
+        for _ in range(launches):
+            kernel(launch.grid, launch.block, next(copies), launch.shared_bytes)
+        cp.cuda.runtime.deviceSynchronize()
+        return time.perf_counter() - start
+
+    run(COPIES)
+    launches = round(PLAIN_SECONDS / run(100) * 100)
+    counter = find_gpu().counter()
+    before = counter()
+    run(launches)
+    return (counter() - before) / launches
+
+
+def measure(kernel: str) -> dict[str, Any]:
+    defined = definitions(kernel)
+    arguments = defined["inputs"](np.random.default_rng(1))
+    readings = []
+    with fit(defined["workload"], [], OBJECTIVES) as fitting:
+        for repeat in range(REPEATS):
+            (default,) = fitting.measure([fitting.space.default])
+            readings.append({name: default.readings[name] for name in OBJECTIVES})
+            if repeat + 1 == REPEATS // 2:
+                plain = plain_joules(default.build.artifact, arguments)
+    return {"readings": readings, "plain_joules": plain}
+
+
+def spread(values: list[float]) -> str:
+    """The standard deviation, and the whole range, as shares of the mean."""
+    mean = statistics.mean(values)
+    return f"{statistics.stdev(values) / mean:.2%} ({(max(values) - min(values)) / mean:.2%})"
+
+
+def report(figures: dict[str, Any]) -> None:
+    rows = []
+    for kernel, found in figures.items():
+        confirmed = {n: [estimate(r[n]).value for r in found["readings"]] for n in OBJECTIVES}
+        single = [value for reading in found["readings"] for value in reading["energy"]]
+        against = statistics.mean(confirmed["energy"]) / found["plain_joules"] - 1
+        rows.append(
+            {"kernel": kernel}
+            | {name: spread(values) for name, values in confirmed.items()}
+            | {"energy, single readings": spread(single), "against 10 s": f"{against:+.2%}"}
+        )
+    print_table(rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kernels", nargs="*", default=["hgemm_wmma", "rmsnorm", "nbody"])
+    parser.add_argument("--out", type=Path, default=RESULTS / "accuracy.json")
+    options = parser.parse_args()
+    figures = {kernel: measure(kernel) for kernel in options.kernels}
+    save(options.out, {"kernels": figures})
+    report(figures)

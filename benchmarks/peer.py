@@ -1,0 +1,113 @@
+"""Candidates a minute, beside Kernel Tuner 1.5 (`pip install kernel_tuner==1.5.0`).
+
+Both tools get the same source, the same five macros, the same inputs and NVRTC, and sample the
+1,024 configurations at random. Kernel Tuner runs with its defaults, checks no output, and is
+timed after a warm-up. ciq is timed over its search, and also from start to end, with its set-up
+and its confirmation.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from common import HERE, RESULTS, definitions, print_table, save
+from cuda.pathfinder import find_nvidia_header_directory
+
+import ciq
+
+KERNEL = "hgemm_wmma"
+LINES = (12, 13, 16, 20, 25)  # The loops over k, the two tiles, d, and the products.
+SPACE = {f"UNROLL_{line}": [1, 2, 4, 8] for line in LINES}
+DEFINED = definitions(KERNEL)
+
+
+def with_macros() -> str:
+    lines = (HERE / "kernels" / f"{KERNEL}.cu").read_text().splitlines()
+    for line in LINES:
+        lines[line - 1] = f"#pragma unroll factor_{line}\n{lines[line - 1]}"
+    lines[3] += "".join(f"\nconstexpr int factor_{line} = UNROLL_{line};" for line in LINES)
+    return "\n".join(lines) + "\n"
+
+
+def run_ciq(source: Path, count: int, energy: bool) -> dict[str, Any]:
+    launch = {"grid": (DEFINED["N"] // 128,) * 2, "block": 256, "args": DEFINED["inputs"]}
+    workload = ciq.CudaKernel(source, KERNEL, **launch, params=SPACE, families=(), compiler="nvrtc")
+    objectives = ["runtime", "energy"] if energy else ["runtime"]
+    out = source.parent / f"run-{energy}"
+    run = ciq.tune(workload, "random", objectives=objectives, budget=count, out=out, progress=False)
+    trials = run.trials
+    return {
+        "candidates": len(trials),
+        "worked": int((trials["status"] == "ok").sum()),
+        "binaries": trials["machine_code"].nunique(),
+        "seconds": run._record.seconds,
+    }
+
+
+def run_kernel_tuner(source: Path, count: int, energy: bool) -> dict[str, Any]:
+    import kernel_tuner
+    from kernel_tuner.observers.nvml import NVMLObserver
+
+    os.environ["CUPY_CACHE_DIR"] = tempfile.mkdtemp(dir=source.parent)
+    values = DEFINED["inputs"](np.random.default_rng(0))
+    arguments = [v.array if isinstance(v, ciq.Out) else v for v in values]
+    headers = map(find_nvidia_header_directory, ("cudart", "cccl"))
+    start = time.perf_counter()
+    results, _ = kernel_tuner.tune_kernel(
+        KERNEL,
+        source.read_text(),
+        (DEFINED["N"] // 128,) * 2,
+        arguments,
+        {"block_size_x": [256], **SPACE},
+        grid_div_x=[],
+        grid_div_y=[],
+        lang="cupy",
+        compiler_options=["--std=c++17", *(f"-I{folder}" for folder in headers if folder)],
+        strategy="random_sample",
+        strategy_options={"max_fevals": count},
+        observers=[NVMLObserver(["nvml_energy"])] if energy else None,
+        quiet=True,
+    )
+    return {
+        "candidates": len(results),
+        "worked": sum(isinstance(result.get("time"), float) for result in results),
+        "seconds": time.perf_counter() - start,
+    }
+
+
+def report(figures: dict[str, Any]) -> None:
+    rows = []
+    for name, tools in figures.items():
+        ours, theirs = tools["ciq"], tools["kernel_tuner"]
+        peer = 60 * theirs["candidates"] / theirs["seconds"]
+        rates = {
+            "ciq, searching": 60 * ours["candidates"] / ours["seconds"]["search"],
+            "distinct binaries": 60 * ours["binaries"] / ours["seconds"]["search"],
+            "ciq, start to end": 60 * ours["candidates"] / ours["seconds"]["total"],
+        }
+        cells = {title: f"{rate:.0f} ({rate / peer:.1f}x)" for title, rate in rates.items()}
+        rows.append({"measuring": name, "Kernel Tuner": f"{peer:.0f}"} | cells)
+    print_table(rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1, help="times the usual candidates")
+    parser.add_argument("--out", type=Path, default=RESULTS / "peer.json")
+    options = parser.parse_args()
+    figures = {}
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, f"{KERNEL}.cu")
+        source.write_text(with_macros())
+        run_kernel_tuner(source, 1, energy=True)
+        for name, energy, ours, theirs in (("runtime", False, 768, 48), ("energy", True, 192, 16)):
+            figures[name] = {
+                "ciq": run_ciq(source, round(ours * options.scale), energy),
+                "kernel_tuner": run_kernel_tuner(source, round(theirs * options.scale), energy),
+            }
+    save(options.out, figures)
+    report(figures)

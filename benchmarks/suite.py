@@ -1,0 +1,101 @@
+"""The speed-up on each kernel of the suite, with all controls and with flags alone.
+
+Both searches have the same budget and seed, and runtime as their objective. Then the two winners
+and the default are measured once more, in turn, for runtime, energy and compile time. Kernels that
+already have a result in the folder are passed over.
+"""
+
+import argparse
+import copy
+import json
+import shutil
+import statistics
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import ceilings
+from common import KERNELS, OBJECTIVES, RESULTS, definitions, print_table, save
+
+import ciq
+from ciq.analysis.intervals import ALPHA
+from ciq.controls.acf import Acf
+from ciq.core.objective import show
+from ciq.inspection.fitting import fit
+from ciq.workloads.cuda_kernel import FAMILIES
+
+SEARCHES = {"all": FAMILIES, "flags": ("flags",)}
+
+
+def measure(kernel: str, peaks: dict[str, float], budget: int, out: Path, runs: Path) -> None:
+    defined = definitions(kernel)
+    figures: dict[str, Any] = {"budget": budget}
+    acfs = []
+    for name, families in SEARCHES.items():
+        workload = copy.copy(defined["workload"])
+        workload._families = list(families)
+        folder = runs / f"{kernel}-{name}"
+        run = ciq.tune(workload, objectives="runtime", budget=budget, out=folder, progress=False)
+        acfs.append(Acf.read(best := Path(run.front["acf"][0])))
+        if name == "all":
+            shutil.copy(best, out / f"{kernel}.acf.json")
+        figures[name] = {
+            "controls": len(run._record.space),
+            "statuses": run.trials["status"].value_counts().to_dict(),
+            "binaries": run.trials["machine_code"].nunique(),
+            "seconds": run._record.seconds,
+            "winner": run._points[0].controls,
+        }
+    with fit(defined["workload"], acfs, OBJECTIVES) as fitting:
+        default, *winners = fitting.measure([fitting.space.default, *map(fitting.genes, acfs)])
+        for name, winner in zip(SEARCHES, winners, strict=True):
+            found = fitting.figures(winner, default, ALPHA)
+            figures[name] |= {goal: found[goal].model_dump() for goal in OBJECTIVES}
+    ceiling = defined["CEILING"]
+    work = defined["BYTES" if ceiling == "bandwidth" else "FLOPS"]
+    figures["ceiling"] = {"name": ceiling, "rate": peaks[ceiling], "seconds": work / peaks[ceiling]}
+    save(out / f"{kernel}.json", figures)
+
+
+def report(out: Path) -> None:
+    results = {k: json.loads(p.read_text()) for k in KERNELS if (p := out / f"{k}.json").exists()}
+    columns = {
+        "speed-up": ("all", "runtime"),
+        "energy": ("all", "energy"),
+        "compile time": ("all", "compile_time"),
+        "flags: speed-up": ("flags", "runtime"),
+        "flags: energy": ("flags", "energy"),
+        "flags: compile time": ("flags", "compile_time"),
+    }
+
+    def factor(result: dict[str, Any], search: str, goal: str) -> float:
+        return result[search][goal]["ratio"]["value"] ** (-1 if goal == "runtime" else 1)
+
+    rows = []
+    for kernel, result in results.items():
+        default, ceiling = result["all"]["runtime"]["default"]["value"], result["ceiling"]
+        share = f"{ceiling['seconds'] / default:.0%} of {ceiling['name']}"
+        cells = {title: f"{factor(result, *column):.3f}" for title, column in columns.items()}
+        rows.append({"kernel": kernel, "default": show(default, "s"), "share": share} | cells)
+    means = {
+        title: f"{statistics.geometric_mean(factor(r, *column) for r in results.values()):.3f}"
+        for title, column in columns.items()
+    }
+    print_table([*rows, {"kernel": "geometric mean", "default": "", "share": ""} | means])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kernels", nargs="*", default=KERNELS)
+    parser.add_argument("--budget", type=int, default=488)
+    parser.add_argument("--out", type=Path, default=RESULTS / "suite")
+    parser.add_argument("--runs", type=Path, help="a folder in which to keep the whole searches")
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    if waiting := [k for k in options.kernels if not (options.out / f"{k}.json").exists()]:
+        peaks = ceilings.measure()
+        with tempfile.TemporaryDirectory() as scratch:
+            for kernel in waiting:
+                measure(kernel, peaks, options.budget, options.out, options.runs or Path(scratch))
+                print(f"{kernel} is done", flush=True)
+    report(options.out)
