@@ -122,7 +122,7 @@ class CupyDevice:
 
     @_guarded
     def mark(self) -> Any:
-        return self._stream.record()
+        return self._stream.record(cupy.cuda.Event())
 
     @_guarded
     def reached(self, event: Any) -> bool:
