@@ -15,9 +15,10 @@ from typing import Any
 
 import numpy as np
 from common import HERE, RESULTS, definitions, print_table, save
-from cuda.pathfinder import find_nvidia_header_directory
 
 import ciq
+from ciq.toolchain.locate import installed
+from ciq.toolchain.nvrtc import toolkit_folders
 
 KERNEL = "hgemm_wmma"
 LINES = (12, 13, 16, 20, 25)  # The loops over k, the two tiles, d, and the products.
@@ -55,7 +56,7 @@ def run_kernel_tuner(source: Path, count: int, energy: bool) -> dict[str, Any]:
     os.environ["CUPY_CACHE_DIR"] = tempfile.mkdtemp(dir=source.parent)
     values = DEFINED["inputs"](np.random.default_rng(0))
     arguments = [v.array if isinstance(v, ciq.Out) else v for v in values]
-    headers = map(find_nvidia_header_directory, ("cudart", "cccl"))
+    headers = toolkit_folders(installed("ptxas")[0])
     start = time.perf_counter()
     results, _ = kernel_tuner.tune_kernel(
         KERNEL,
@@ -66,7 +67,7 @@ def run_kernel_tuner(source: Path, count: int, energy: bool) -> dict[str, Any]:
         grid_div_x=[],
         grid_div_y=[],
         lang="cupy",
-        compiler_options=["--std=c++17", *(f"-I{folder}" for folder in headers if folder)],
+        compiler_options=["--std=c++17", *(f"-I{folder}" for folder in headers)],
         strategy="random_sample",
         strategy_options={"max_fevals": count},
         observers=[NVMLObserver(["nvml_energy"])] if energy else None,

@@ -25,8 +25,6 @@ from ciq.search import algorithms
 from ciq.search.confirm import Confirmation, confirm
 from ciq.search.problem import TuningProblem
 
-_NOTABLE_DRIFT = 0.02
-
 
 def tune(
     workload: Workload,
@@ -137,8 +135,9 @@ def _search(
     trials = ledger.trials()
     searched, after = time.monotonic(), problem._pipeline.busy_seconds()
     display.stage("Confirming the finalists")
-    finalists = _finalists(problem, directory, confirm(problem, trials))
-    record.notes = [*problem._job.notes, *_drift(trials)]
+    confirmation = confirm(problem, trials)
+    finalists = _finalists(problem, directory, confirmation)
+    record.notes = [*problem._job.notes, *confirmation.notes]
     record.seconds = {
         "prepare": prepared - started,
         "search": searched - prepared,
@@ -178,10 +177,3 @@ def _finalists(
             results.write_point(directory, finalist, shipment)
         finalists.append(finalist)
     return finalists
-
-
-def _drift(trials: list[Trial]) -> list[str]:
-    drift = max((trial.outcome.values.get("drift", 0.0) for trial in trials), key=abs)
-    if abs(drift) < _NOTABLE_DRIFT:
-        return []
-    return [f"the default's runtime drifted by up to {drift:+.1%} during the search"]

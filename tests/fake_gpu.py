@@ -184,6 +184,10 @@ class FakeGpu(Gpu):
     driver: str = "13.0"
     has_counter: bool = True
     noise: float = 0.0
+    disturbances: tuple = ()
+
+    def watch(self):
+        return lambda: list(self.disturbances)
 
     def open(self):
         FakeGpu.device = FakeDevice(self.noise)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ciq.core.conditions import DRIFT
 from ciq.core.errors import CiqError, SpoiltError, TrialError
 from ciq.core.workload import Build
 from ciq.measure import timing
@@ -20,6 +21,7 @@ from ciq.measure.hardware import Gpu, Launch
 Inputs = Callable[[np.random.Generator], Sequence[Any]] | Sequence[Any]
 
 _DRIFT_EVERY = 10.0  # Seconds between timings of the default during a search.
+_WATCH_EVERY = 0.15  # Seconds for which NVML's word on throttling and sharing stands.
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,9 @@ class Bench:
     def start(self) -> dict[str, Any]:
         self._device = self.gpu.open()
         self._meter = Meter(self.gpu.counter()) if self.energy else None
+        self._watch = self.gpu.watch()
+        self._watched = -math.inf
+        self._flags: list[str] = []
         self._rigs: list[_Rig] = []
         facts = self._set_up(seed=0)
         self._default_runtime = self._time_default()
@@ -108,8 +113,8 @@ class Bench:
                 if len(self._rigs) > 1:
                     values[f"{name}[{rig.case.name}]"] = value
         if not confirming and self._device.now() - self._timed_default > _DRIFT_EVERY:
-            values["drift"] = self._time_default() / self._default_runtime - 1
-        return values
+            values[DRIFT] = self._time_default() / self._default_runtime - 1
+        return values | dict.fromkeys(self._flags, 1.0)
 
     def _set_up(self, seed: int) -> dict[str, Any]:
         for rig in self._rigs:
@@ -172,6 +177,8 @@ class Bench:
         else:
             reading = self._meter.read(loop, effort.window, bool(rig.arena.in_place))
             values = {"runtime": reading.seconds, "energy": reading.watts * reading.period}
+        if self._device.now() - self._watched > _WATCH_EVERY:  # While the kernel still runs.
+            self._flags, self._watched = self._watch(), self._device.now()
         loop.drain()
         if self._meter and rig.arena.in_place:
             # The rest of each period went to restoring, whose power is measured by itself.

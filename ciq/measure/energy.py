@@ -12,7 +12,7 @@ from ciq.core.errors import TrialError
 from ciq.measure.hardware import Counter
 from ciq.measure.timing import Loop, typical
 
-_AHEAD = 0.012  # Seconds of work kept in the queue. One read of the counter takes about 3 ms.
+_AHEAD = 0.025  # Seconds of work kept in the queue. A read of the counter takes 2 to 20 ms.
 _SETTLE = 0.005  # An edge this soon after the start may belong to the kernel before.
 _PATIENCE = 3.0
 _BUSY = 0.97
@@ -64,16 +64,17 @@ class Meter:
         return reading
 
     def _edge(self, loop: Loop) -> _Edge:
-        """Keep the GPU fed until the counter steps."""
+        """Keep the GPU fed until the counter steps.
+
+        The edge is dated by the start of the read that shows it. Now and then a read takes several
+        times as long as usual, and its value is that of its start.
+        """
         now = loop.device.now
         start, before = now(), self._counter()
-        previous = (start + now()) / 2
         while True:
             loop.feed(_AHEAD)
             asked, joules = now(), self._counter()
-            moment = (asked + now()) / 2
             if joules != before:
-                return _Edge((previous + moment) / 2, joules, len(loop.samples))
-            if moment - start > _PATIENCE:
+                return _Edge(asked, joules, len(loop.samples))
+            if asked - start > _PATIENCE:
                 raise TrialError("error", f"the energy counter stood still for {_PATIENCE:g} s")
-            previous = moment

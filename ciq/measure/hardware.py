@@ -83,6 +83,9 @@ class Device(Protocol):
 Counter = Callable[[], float]
 """Reads the joules that a GPU has used since some moment."""
 
+Watch = Callable[[], list[str]]
+"""Says which of the flags in ciq.core.conditions hold now."""
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -107,6 +110,11 @@ class Gpu:
         from ciq.measure.nvml import energy_counter
 
         return energy_counter(self.uuid)
+
+    def watch(self) -> Watch:
+        from ciq.measure.nvml import watch
+
+        return watch(self.uuid)
 
 
 def find_gpu() -> Gpu:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ciq.analysis.intervals import ALPHA
 from ciq.analysis.pareto import Matrix, non_dominated, spread_out
+from ciq.core import conditions
 from ciq.core.errors import CiqError
 from ciq.core.objective import Objective
 from ciq.core.trial import Trial
@@ -35,6 +36,7 @@ class Confirmation:
     default: Contender | None
     front: list[Contender]
     verdicts: dict[int, dict[str, Verdict]]
+    notes: list[str]
 
 
 def confirm(problem: TuningProblem, trials: Sequence[Trial]) -> Confirmation:
@@ -79,7 +81,9 @@ def confirm(problem: TuningProblem, trials: Sequence[Trial]) -> Confirmation:
         if default
     }
     front = _front(referee, working, default, job.objectives, alpha, exact)
-    return Confirmation(finalists, default, front, verdicts)
+    confirmed = [flags for contender in finalists for flags in contender.conditions]
+    notes = conditions.notes([trial.outcome.values for trial in trials], confirmed)
+    return Confirmation(finalists, default, front, verdicts, notes)
 
 
 def verdict(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ciq.analysis.intervals import clearly_less
+from ciq.core.conditions import FLAGS
 from ciq.core.errors import TrialError
 from ciq.core.objective import Objective
 from ciq.core.space import Genes, Space
@@ -25,13 +26,16 @@ class Contender:
     build: Build | None = None
     readings: dict[str, list[float]] = field(default_factory=dict)
     failure: str = ""
+    conditions: list[dict[str, float]] = field(default_factory=list)
+    """For each reading on the GPU, the flags that were raised."""
 
     def add(self, result: dict[str, float] | TrialError) -> None:
         if isinstance(result, TrialError):
             self.failure = self.failure or f"{result.status}: {result.reason}"
         else:
             for name, value in result.items():
-                self.readings.setdefault(name, []).append(value)
+                if name not in FLAGS:
+                    self.readings.setdefault(name, []).append(value)
 
 
 class Referee:
@@ -66,7 +70,9 @@ class Referee:
                 contender.add(contender.build.values)
         for contender, future in measurements:
             if not contender.failure:
-                contender.add(settle(future))
+                contender.add(result := settle(future))
+                if not isinstance(result, TrialError):
+                    contender.conditions.append({f: result[f] for f in FLAGS if f in result})
             if contender.failure:
                 for other, waiting in measurements:
                     if other is contender:

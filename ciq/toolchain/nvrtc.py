@@ -19,7 +19,7 @@ from ciq.core.hashing import digest
 from ciq.source.text import Text, parse, spelled, walk
 from ciq.toolchain.cache import StageCache
 from ciq.toolchain.front_end import Ptx, Unit, include_folders, read_file, split_ptxas_flags
-from ciq.toolchain.locate import INSTALL_HINT, installed, release
+from ciq.toolchain.locate import INSTALL_HINT, Tool, installed, release
 
 _BOM = b"\xef\xbb\xbf"
 
@@ -43,11 +43,13 @@ def version() -> str | None:
     return "{1}.{2}".format(*_library().nvrtcVersion()) if _library() else None
 
 
-def _toolkit_folders() -> list[str]:
+def toolkit_folders(ptxas: Tool) -> list[str]:
+    """Where CUDA's headers are. PyTorch's wheels lack some, which come with the compiler."""
     from cuda.pathfinder import find_nvidia_header_directory
 
-    found = map(find_nvidia_header_directory, ("cudart", "cccl", "nvcc"))
-    return list(dict.fromkeys(folder for folder in found if folder))
+    found = [*map(find_nvidia_header_directory, ("cudart", "cccl", "nvcc"))]
+    found.append(str(ptxas.path.parents[1] / "include"))
+    return list(dict.fromkeys(folder for folder in found if folder and os.path.isdir(folder)))
 
 
 def _gather(source: Path, folders: list[Path]) -> dict[str, bytes]:
@@ -93,7 +95,7 @@ class Nvrtc:
         self._arch = arch
         self._flags = list(flags)
         self._folders = include_folders(flags, cwd)
-        self._toolkit = _toolkit_folders()
+        self._toolkit = toolkit_folders(self.ptxas)
         files = _gather(source, self._folders)
         self._unit = Unit(files, digest(*files, *files.values()))
 

@@ -34,7 +34,7 @@ ON_THE_GPU = ("runtime", "energy")
 BY_COMPILING = ("compile_time", "spill_bytes", "registers", "code_bytes")
 ASSUMED_ARCH = "sm_90"
 
-_SLOWEST_COMPILE = 6  # Times the default's CPU time, so that no candidate stalls a generation.
+_SLOWEST_COMPILE = 4  # Times the default's CPU time, so that no candidate stalls a generation.
 _LEAST_LIMIT = 2.0
 
 
