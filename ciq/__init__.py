@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ciq.core.errors import CiqError
     from ciq.core.objective import Objective
     from ciq.measure.arguments import InOut, Out
+    from ciq.replay.workload import Replay
     from ciq.runs.run import Run, load
     from ciq.search.ga import PoolCullGA
     from ciq.search.problem import TuningProblem
@@ -24,6 +25,7 @@ __all__ = [
     "Objective",
     "Out",
     "PoolCullGA",
+    "Replay",
     "Run",
     "Shape",
     "TuningProblem",
@@ -40,6 +42,7 @@ _HOMES = {
     "Objective": "core.objective",
     "Out": "measure.arguments",
     "PoolCullGA": "search.ga",
+    "Replay": "replay.workload",
     "Run": "runs.run",
     "Shape": "workloads.cuda_kernel",
     "TuningProblem": "search.problem",

@@ -90,6 +90,8 @@ class Space:
 
     controls: tuple[Control, ...]
     constraint: Callable[[Config], bool] | None = None
+    listed: tuple[Genes, ...] | None = None
+    """All that the constraint allows, where that is known, as it is for a recording."""
 
     @property
     def default(self) -> Genes:

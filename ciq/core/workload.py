@@ -72,6 +72,9 @@ class Job(ABC):
     timeout: float = 600.0
     """Seconds for one stage of a trial unless the user says."""
 
+    in_process: bool = False
+    """Whether builds are mere look-ups, which need no workers."""
+
     needs_default: bool = False
     """Whether the search is pointless if the default configuration fails."""
 
@@ -92,6 +95,9 @@ class Job(ABC):
     @abstractmethod
     def ship(self, space: Space, config: Config, build: Build) -> Shipment:
         """Describe a configuration for its ACF."""
+
+    def seed(self, seed: int) -> None:  # noqa: B027
+        """Take the seed of the search, for what the job itself leaves to chance."""
 
     def details(self) -> dict[str, Any]:
         """More facts for the record, which may differ when a search resumes."""

@@ -10,6 +10,7 @@ from ciq.core.errors import SpoiltError, TrialError
 from ciq.core.space import Config
 from ciq.core.trial import Outcome
 from ciq.core.workload import Build, Job
+from ciq.execution.inline import Inline
 from ciq.execution.pool import Pool
 from ciq.execution.worker import START_SECONDS, Worker
 
@@ -67,7 +68,10 @@ class Pipeline:
         self._timeout = timeout
         self._lock = threading.Lock()
         self._measured: dict[str, Future[Outcome]] = {}
-        self._builders = Pool(job.builder, workers, _BUILD_NICENESS if job.measurer else 0)
+        niceness = _BUILD_NICENESS if job.measurer else 0
+        self._builders = (
+            Inline(job.builder) if job.in_process else Pool(job.builder, workers, niceness)
+        )
         self._measurer: Pool | None = None
         self.facts: Future[dict[str, Any]] = completed({})
         """What the measurer found when it started, which it does while the space is probed."""

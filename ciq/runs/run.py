@@ -9,6 +9,7 @@ import pandas as pd
 
 from ciq.analysis.pareto import non_dominated
 from ciq.core.objective import Objective
+from ciq.runs import interchange
 from ciq.runs.record import Finalist, Record, read_journal
 
 
@@ -85,6 +86,14 @@ class Run:
                 columns[f"{name}_ratio"] = pd.Series(ratios, dtype=float)
         paths = [str(self.path / str(point.acf)) for point in points]
         return pd.DataFrame(columns | controls | {"confirmed": True, "acf": paths})
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write each trial's controls, readings and status. A name that ends in .gz is packed."""
+        interchange.write_csv(Path(path), self._record, self._rows)
+
+    def to_t4(self, path: str | os.PathLike[str]) -> None:
+        """Write the trials as T4 results, the auto-tuning community's JSON format."""
+        interchange.write_t4(Path(path), self._record, self._rows)
 
     @property
     def _points(self) -> list[Finalist]:

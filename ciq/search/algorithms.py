@@ -12,6 +12,7 @@ from pymoo.core.termination import NoTermination
 from ciq.core.errors import CiqError, unknown
 from ciq.search.ga import PoolCullGA
 from ciq.search.ledger import BudgetSpent, Ledger
+from ciq.search.listing import ListedEvaluator
 from ciq.search.nsga2 import nsga2
 from ciq.search.problem import TuningProblem
 from ciq.search.random import RandomSearch
@@ -64,10 +65,14 @@ def run(algorithm: Algorithm, problem: TuningProblem, seed: int, budget: int) ->
     """Search, starting with the default configuration. Returns why the search ended."""
     ledger, space = problem._ledger, problem._space
     ledger.budget = budget
+    problem._job.seed(seed)
+    size = len(space.listed) if space.listed else space.size
+    if space.listed:
+        algorithm.evaluator = ListedEvaluator(space, seed)
     first = ledger.request(space.default) if space.allows(space.default) else None
     if problem._job.needs_default and first and not (trial := first.result()).ok:
         raise CiqError(f"the default build failed: {trial.outcome.reason}")
-    if space.size == 1:
+    if size == 1:
         return "the space is exhausted"
     try:
         algorithm.setup(problem, termination=NoTermination(), seed=seed)
@@ -76,7 +81,7 @@ def run(algorithm: Algorithm, problem: TuningProblem, seed: int, budget: int) ->
         raise CiqError(f"{name} cannot solve this problem: {error}") from error
     stalled, checked = 0, False
     with contextlib.suppress(BudgetSpent):
-        while len(ledger) < min(budget, space.size) and stalled < _STALLED:
+        while len(ledger) < min(budget, size) and stalled < _STALLED:
             before = len(ledger)
             algorithm.next()
             if algorithm.termination.force_termination:
@@ -89,7 +94,7 @@ def run(algorithm: Algorithm, problem: TuningProblem, seed: int, budget: int) ->
     _require_a_success(ledger)
     if len(ledger) >= budget:
         return "the budget is spent"
-    if len(ledger) >= space.size or "variation" in algorithm.data:
+    if len(ledger) >= size or "variation" in algorithm.data:
         return "the space is exhausted"
     return "the algorithm proposed nothing new"
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ciq.core.errors import CiqError
 from ciq.core.space import Control, Genes, Space
+from ciq.search.listing import Listing
 
 Row = NDArray[np.int64]
 
@@ -40,6 +41,7 @@ class Variation:
         self._weights = np.array([c.weight for c in space.controls]) * (self._sizes > 1)
         self._neighbours = [_neighbours(control) for control in space.controls]
         self._rest: list[Genes] | None = None
+        self._listing = Listing(space) if space.listed else None
 
     @classmethod
     def of(cls, problem: Any, rng: np.random.Generator) -> "Variation":
@@ -106,6 +108,9 @@ class Variation:
         return True
 
     def _renew(self, row: Row) -> Genes | None:
+        if self._listing:
+            nearest = self._listing.nearest(tuple(row.tolist()), self.seen, self.rng)
+            return nearest if nearest and self._claim(nearest) else None
         for attempt in range(_RETRIES):
             varied = self.mutate_some(row, 1 + attempt // 4) if attempt else row
             if self._claim(genes := tuple(varied.tolist())):

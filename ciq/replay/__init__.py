@@ -1,0 +1,1 @@
+"""Recorded measurements as a workload, and the readers of their formats."""

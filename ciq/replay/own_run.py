@@ -1,0 +1,38 @@
+"""ciq's own run directories."""
+
+from pathlib import Path
+
+from ciq.core.errors import CiqError
+from ciq.core.space import DEFAULT, Control
+from ciq.replay.content import MAX_BYTES
+from ciq.replay.recording import Recording, Row, check_size, number
+from ciq.runs.record import JOURNAL, Record, read_journal
+
+
+def read(folder: Path) -> Recording:
+    """The trials of the search. The readings of the confirmation are the finalists' repeats."""
+    record = Record.read(folder)
+    if (folder / JOURNAL).is_file() and (folder / JOURNAL).stat().st_size > MAX_BYTES:
+        raise CiqError(f"its {JOURNAL} is larger than {MAX_BYTES >> 20} MB, the limit")
+    trials = sorted(read_journal(folder), key=lambda trial: trial["trial"])
+    check_size(len(trials), len(record.space))
+    controls = tuple(
+        Control(c.name, c.name, tuple(c.choices), c.family, optional=c.choices[0] == DEFAULT)
+        for c in record.space
+    )
+    repeats = {f.trial: f.readings for f in record.finalists if not f.failure}
+    rows = [
+        Row(
+            tuple(trial["controls"].get(c.name, c.choices[0]) for c in controls),
+            trial["status"],
+            trial.get("reason", ""),
+            {
+                name: v
+                for name, given in trial["values"].items()
+                if (v := number(given)) is not None
+            },
+            repeats.get(trial["trial"], {}),
+        )
+        for trial in trials
+    ]
+    return Recording([c.name for c in controls], rows, [], controls, tuple(record.objectives))

@@ -1,0 +1,195 @@
+"""Recorded measurements as a workload."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, Literal, cast
+
+import numpy as np
+
+from ciq.core.errors import CiqError, Status, TrialError, unknown
+from ciq.core.objective import Objective, Objectives, as_objectives
+from ciq.core.space import Config, Genes, Space, plain
+from ciq.core.workload import Build, BuildAll, Job, Shipment
+from ciq.replay import kernel_tuner, own_run, t4, table
+from ciq.replay.content import parse_json, read_text
+from ciq.replay.landscape import Landscape
+from ciq.replay.noise import Noise
+from ciq.replay.recording import MAIN, Recording, Renaming, fold
+
+_UNLISTED = ("nearest", "fail")
+
+
+class Replay:
+    """Search recorded measurements: a CSV file, a Kernel Tuner cache, T4 results (each plain or
+    gzip), or a run directory.
+
+    `objectives` are by default those of runtime, compile time and energy that the file has.
+    `columns` gives other names to the file's, as in `{"t": "runtime (ms)", "remark": None}`, where
+    None leaves one out. With `noise`, a reading deviates as the file's repeated readings do.
+
+    A configuration that is not listed, or was tried before, is moved to the nearest one that is
+    listed and new. With `unlisted="fail"` it is a failed trial instead.
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        objectives: Objectives | None = None,
+        *,
+        columns: Mapping[str, str | None] | None = None,
+        noise: bool = False,
+        unlisted: Literal["nearest", "fail"] = "nearest",
+    ) -> None:
+        if not isinstance(source, str | os.PathLike):
+            raise CiqError(f"Replay needs the path of a file or of a run, not {source!r:.100}")
+        columns = {} if columns is None else columns
+        if not isinstance(columns, Mapping) or not all(
+            isinstance(old, str) and isinstance(new, str | None) for old, new in columns.items()
+        ):
+            raise CiqError("columns must be a dict from the file's names to new names, or to None")
+        if unlisted not in _UNLISTED:
+            raise unknown("treatment of unlisted configurations", unlisted, _UNLISTED)
+        if not isinstance(noise, bool):
+            raise CiqError(f"noise must be True or False, not {noise!r}")
+        path = Path(source)
+        given = () if objectives is None else as_objectives(objectives)
+        self._name = path.resolve().name.partition(".")[0] or "replay"
+        self._noisy, self._unlisted = noise, unlisted
+        self._noises: dict[str, Noise] = {}
+        try:
+            recording = _read(path, columns, [objective.name for objective in given])
+            self._landscape, self._notes = Landscape.of(recording), recording.notes
+            self._objectives = recording.objectives
+            self._require_a_success()
+            self._objectives = self._choose(given or recording.objectives or self._main())
+        except CiqError as error:
+            raise CiqError(f"cannot replay {path}: {error}") from None
+
+    def prepare(self, objectives: Objectives | None, scratch: Path) -> Job:
+        chosen = self._objectives if objectives is None else self._choose(objectives)
+        return ReplayJob(self, chosen)
+
+    def _require_a_success(self) -> None:
+        rows = self._landscape.entries.values()
+        if not any(row.status == "ok" for row in rows):
+            reason = Counter(row.reason for row in rows).most_common(1)[0][0]
+            raise CiqError(f'none of its rows has the status "ok"; most are {reason}')
+
+    def _main(self) -> list[str]:
+        if found := [name for name in MAIN if name in self._landscape.quantities]:
+            return found
+        names = [*self._landscape.quantities, *(c.name for c in self._landscape.controls)]
+        raise CiqError(
+            f"it has no {', '.join(MAIN[:-1])} or {MAIN[-1]}; name its objectives, or rename its "
+            f"columns, which are: {', '.join(names[:20])}"
+        )
+
+    def _choose(self, objectives: Objectives) -> tuple[Objective, ...]:
+        own, known = {o.name: o for o in self._objectives}, self._landscape.quantities
+        chosen = tuple(
+            own.get(o.name, o) if o == Objective(o.name) else o for o in as_objectives(objectives)
+        )
+        for name in (objective.name for objective in chosen):
+            if name not in known:
+                others = ", ".join([control.name for control in self._landscape.controls][:20])
+                raise CiqError(f"{unknown('objective', name, known)} (its parameters: {others})")
+            if self._noisy and name not in self._noises:
+                self._noises[name] = Noise(self._landscape, name)
+        if self._noisy and not any(self._noises[o.name].exists for o in chosen):
+            raise CiqError("no objective has repeated readings that differ, so there is no noise")
+        return chosen
+
+
+def _read(path: Path, columns: Mapping[str, str | None], wanted: Collection[str]) -> Recording:
+    if path.is_dir():
+        if columns:
+            raise CiqError("a run's columns cannot be renamed")
+        return own_run.read(path)
+    rename = Renaming(columns)
+    text, cut = read_text(path)
+    if text.lstrip().startswith("{"):
+        content, closed = parse_json(text)
+        cut |= closed
+        if "cache" in content:
+            recording = kernel_tuner.read(content, rename)
+        elif "results" in content:
+            recording = t4.read(content, rename)
+        elif content.get("format") == "ciq-run":
+            raise CiqError("give the run's folder")
+        else:
+            raise CiqError('its JSON has no "cache" (Kernel Tuner) and no "results" (T4)')
+    else:
+        recording = table.read(text, cut, rename, wanted)
+    if absent := [old for old in columns if fold(old) not in rename.met]:
+        raise unknown("column", absent[0], rename.met.values())
+    if cut:
+        recording.notes.append(
+            f"{path.name} ends early; its {len(recording.rows)} whole rows count"
+        )
+    return recording
+
+
+class ReplayJob(Job):
+    """It is its own builder, and answers in this process."""
+
+    in_process = True
+
+    def __init__(self, replay: Replay, objectives: tuple[Objective, ...]) -> None:
+        self.name, self.objectives, self.builder = replay._name, objectives, self
+        self.landscape = replay._landscape
+        self._unlisted = replay._unlisted
+        self._names = [objective.name for objective in objectives]
+        noises = {name: replay._noises[name] for name in self._names if replay._noisy}
+        self._noises = {name: noise for name, noise in noises.items() if noise.exists}
+        self.resolution = dict.fromkeys(self._noises, 0.0)
+        self.built_objectives = frozenset(self._names)
+        self.notes = [
+            *replay._notes,
+            *(f"{name} is replayed without noise" for name in noises if name not in self._noises),
+        ]
+        self._seed = 0
+        self._repeated: Counter[Genes] = Counter()
+
+    def seed(self, seed: int) -> None:
+        self._seed = seed
+
+    def discover(self, build_all: BuildAll) -> Space:
+        if self._unlisted == "fail":
+            return Space(self.landscape.controls)
+        return Space(self.landscape.controls, self.landscape.lists, tuple(self.landscape.entries))
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "kind": "replay",
+            "name": self.name,
+            "recording": self.landscape.fingerprint,
+            "noise": bool(self._noises),
+            "unlisted": self._unlisted,
+        }
+
+    def ship(self, space: Space, config: Config, build: Build) -> Shipment:
+        target = {"kind": "function", "name": self.name}
+        return Shipment({"target": target, "parameters": plain(config)})
+
+    def build(self, config: Config, fresh: bool) -> Build:
+        genes = self.landscape.genes(config)
+        values = self.recorded(genes)
+        if self._noises:
+            # One seed gives every algorithm the same first reading of a configuration.
+            self._repeated[genes] += fresh
+            rng = np.random.default_rng([self._seed, self._repeated[genes] * fresh, *genes])
+            values |= {n: noise.reading(genes, values[n], rng) for n, noise in self._noises.items()}
+        return Build(values)
+
+    def recorded(self, genes: Genes) -> dict[str, float]:
+        """The objectives of a configuration, without noise. Raises TrialError."""
+        row = self.landscape.entries.get(genes)
+        if row is None:
+            raise TrialError("error", "the recording does not list this configuration")
+        if row.status != "ok":
+            raise TrialError(cast(Status, row.status), row.reason)
+        if missing := [name for name in self._names if name not in row.values]:
+            raise TrialError("error", f"the recording has no {missing[0]} of this configuration")
+        return {name: row.values[name] for name in self._names}
