@@ -23,6 +23,7 @@ from ciq.toolchain.nvrtc import toolkit_folders
 KERNEL = "hgemm_wmma"
 LINES = (12, 13, 16, 20, 25)  # The loops over k, the two tiles, d, and the products.
 SPACE = {f"UNROLL_{line}": [1, 2, 4, 8] for line in LINES}
+COUNTS = {"runtime": (640, 48), "energy": (96, 12)}  # Candidates for ciq and for Kernel Tuner.
 DEFINED = definitions(KERNEL)
 
 
@@ -53,7 +54,6 @@ def run_kernel_tuner(source: Path, count: int, energy: bool) -> dict[str, Any]:
     import kernel_tuner
     from kernel_tuner.observers.nvml import NVMLObserver
 
-    os.environ["CUPY_CACHE_DIR"] = tempfile.mkdtemp(dir=source.parent)
     values = DEFINED["inputs"](np.random.default_rng(0))
     arguments = [v.array if isinstance(v, ciq.Out) else v for v in values]
     headers = toolkit_folders(installed("ptxas")[0])
@@ -97,18 +97,17 @@ def report(figures: dict[str, Any]) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1, help="times the usual candidates")
     parser.add_argument("--out", type=Path, default=RESULTS / "peer.json")
     options = parser.parse_args()
     figures = {}
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, f"{KERNEL}.cu")
         source.write_text(with_macros())
+        os.environ["CUPY_CACHE_DIR"] = folder
+        for name, (count, _) in COUNTS.items():
+            figures[name] = {"ciq": run_ciq(source, count, name == "energy")}
         run_kernel_tuner(source, 1, energy=True)
-        for name, energy, ours, theirs in (("runtime", False, 768, 48), ("energy", True, 192, 16)):
-            figures[name] = {
-                "ciq": run_ciq(source, round(ours * options.scale), energy),
-                "kernel_tuner": run_kernel_tuner(source, round(theirs * options.scale), energy),
-            }
+        for name, (_, count) in COUNTS.items():
+            figures[name]["kernel_tuner"] = run_kernel_tuner(source, count, name == "energy")
     save(options.out, figures)
     report(figures)

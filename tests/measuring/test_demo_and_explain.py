@@ -1,0 +1,106 @@
+"""The main job from the command line, with the real compiler and no GPU."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from test_on_the_gpu import CASES, tune, twice
+from typer.testing import CliRunner
+
+import ciq
+from ciq.cli import app
+from ciq.controls.acf import Acf
+from ciq.inspection.explain import explain
+from ciq.inspection.fitting import fit
+
+RMSNORM = Path(ciq.__file__).parent / "cli" / "demo_files" / "rmsnorm.cu"
+
+
+def run(*words):
+    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def test_without_a_gpu_the_demo_says_so_and_tunes_by_compiling(no_gpu):
+    output = run("demo", "--budget", 3, "--out", "run")
+    assert "No GPU (no NVIDIA driver is installed)" in output
+    assert "Confirmed front" in output
+    result = ciq.load("run")
+    names = [objective.name for objective in result.objectives]
+    assert names == ["compile_time", "spill_bytes", "registers", "code_bytes"]
+    assert {"unroll@rmsnorm.cu:8", "load@rmsnorm.cu:15[g]", "min_blocks"} <= set(result.trials)
+    assert "runtime" not in result.trials
+    assert Path("run/front.png").stat().st_size > 10_000
+
+
+def test_doctor_compiles_a_kernel(no_gpu):
+    output = run("doctor")
+    assert "ok  compile" in output
+    assert "no  GPU" in output
+
+
+@pytest.mark.gpu
+def test_the_demo_and_explain_on_the_real_gpu():
+    assert "speed-up" in run("demo", "--budget", 48, "--objectives", "runtime", "--out", "run")
+    assert "all together" in run("explain", "run")
+
+
+def test_explain_shows_each_control_by_its_line_and_saves_a_shrunk_acf(no_gpu):
+    shutil.copy(RMSNORM, "k.cu")
+    workload = ciq.CudaKernel("k.cu", arch="sm_90", families=["loops"])
+    best = tune(workload, "code_bytes", budget=12, out="run").front.iloc[0]
+    assert best["code_bytes_ratio"] < 1
+    output = run("explain", "run", "--save", "small.acf.json")
+    assert "unroll@k.cu:" in output
+    assert "registers" in output and "spill_bytes" in output
+    small = Acf.read(Path("small.acf.json"))
+    assert small.measurements["code_bytes"].value <= best["code_bytes"]
+    assert 0 < len(small.controls) <= len(Acf.read(Path(best["acf"])).controls)
+
+    Path("k.cu").write_text("// A comment moves each line.\n" + RMSNORM.read_text())
+    assert "all together" in run("explain", "run")
+    Path("k.cu").write_text(RMSNORM.read_text().replace("1e-6f", "1e-5f"))
+    with pytest.raises(ciq.CiqError, match="source"):
+        run("explain", "run")
+
+
+def test_explain_drops_a_control_that_changes_the_code_but_not_the_runtime(fake_gpu):
+    fake_gpu()
+    workload = twice(params={"WORK": [40000, 20000]})
+    fields = json.loads(Path(tune(workload).front["acf"][0]).read_text())
+    fields["controls"] = [{"control": "unroll", "site": "toil/loop0", "value": 2}]
+    acf = Acf.model_validate(fields)
+    with fit(workload, [acf], "runtime") as fitting:
+        explanation = explain(fitting, acf)
+    assert explanation.dropped == ["unroll@toil/loop0"]
+    (worth,) = explanation.worths
+    assert (worth.control.name, worth.cost.value) == ("WORK", pytest.approx(2))
+    assert explanation.acf.controls == []
+
+
+def test_controls_that_do_nothing_are_left_out(no_gpu):
+    Path("k.cu").write_text(
+        """extern "C" __global__ void k(int* x, int n) {
+          int unused = 0, sum = 0;
+          for (int i = 0; i < n; i++) unused += i;
+          for (int i = 0; i < 1; i++) sum += x[i];
+          for (int i = 1; i < n; i++) sum = sum * 3 + x[i];
+          *x = sum;
+        }"""
+    )
+    workload = ciq.CudaKernel(
+        "k.cu", arch="sm_90", assume=["fast_math"], families=["loops", "flags"]
+    )
+    with ciq.TuningProblem(workload, "registers") as problem:
+        assert [name for name in problem.vars if "unroll" in name] == ["unroll@k.cu:5"]
+        assert "flush_denormals" not in problem.vars
+        assert "opt_level" in problem.vars
+
+
+def test_options_of_the_whole_file_need_permission_where_it_has_other_kernels(no_gpu):
+    for allowed in (False, True):
+        workload = ciq.CudaKernel(CASES, "twice", families=["flags"], whole_module=allowed)
+        with ciq.TuningProblem(workload, "registers") as problem:
+            assert ("opt_level" in problem.vars) == allowed

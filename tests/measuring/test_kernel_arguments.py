@@ -1,0 +1,112 @@
+"""Arguments and settings of a CudaKernel: how they are packed, and how bad ones are refused."""
+
+import re
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+from test_on_the_gpu import CASES, N, inputs, tune, twice
+
+import ciq
+from ciq.measure.arguments import Arguments, Signature
+from ciq.ptx.entry import Slot
+from ciq.source.outline import Parameter
+
+X = np.zeros(4, np.float32)
+SIGNATURE = Signature(
+    "k",
+    [Slot("a", "u", 8, 1), Slot("b", "u", 4, 1), Slot("c", "f", 4, 1)],
+    [Parameter("x", "float", True), Parameter("n", "int", False), Parameter("s", "float", False)],
+)
+
+
+def test_pythons_numbers_take_the_parameters_type():
+    packed = Arguments([X, -3, 2], SIGNATURE).packed
+    assert packed[1:] == [struct.pack("i", -3), struct.pack("f", 2)]
+
+
+def test_a_struct_is_laid_out_as_in_c():
+    job = (np.int8(1), ciq.Out(X), (np.int16(2), np.float64(3)), np.int32(4))
+    arguments = Arguments([job], Signature("k", [Slot("a", "bytes", 40, 8)], None))
+    assert arguments.packed == [struct.pack("bPhdi0d", 1, 0, 2, 3, 4)]
+    assert [(b.offset, b.is_input, b.is_output) for b in arguments.buffers] == [(8, False, True)]
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ([X, 1], "k has 3 parameters (x, n, s), but args gives 2"),
+        (X, "args must give a list"),
+        ([X.astype(float), 1, 1], "argument 0 (x) of k: the parameter points to float, but"),
+        ([X[::2], 1, 1], "not C-contiguous"),
+        ([1, 1, 1], "argument 0 (x) of k: the parameter is a pointer"),
+        ([X, X, 1], "argument 1 (n) of k: the parameter is not a pointer"),
+        ([X, np.int64(1), 1], "has 4 bytes, but a int64 value has 8"),
+        ([X, 1.5, 1], "is an integer, but 1.5"),
+        ([X, 1 << 40, 1], "argument 1 (n)"),
+        ([X, 1, np.int32(1)], "is a floating-point number"),
+        ([X, 1, np.float64(1)], "has 4 bytes"),
+        ([ciq.Out([0.0]), 1, 1], "give a NumPy array of numbers, not a list"),
+    ],
+)
+def test_arguments_that_do_not_fit_are_named(values, message):
+    with pytest.raises(ciq.CiqError, match=re.escape(message)):
+        Arguments(values, SIGNATURE)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"assume": ["noalias"]}, "did you mean 'no_alias'"),
+        ({"families": ["loop"]}, "did you mean 'loops'"),
+        ({"block": 2048}, "more than 1024 threads"),
+        ({"block": None}, "give block="),
+        ({"grid": None}, "give grid="),
+        ({"grid": 2.5}, "each size of grid must be a whole number"),
+        ({"rtol": -1}, "rtol must be"),
+        ({"params": {"A B": [1]}}, "cannot be the name of a macro"),
+        ({"params": {"A": [1]}, "defines": {"A": 2}}, "A is in both"),
+        ({"params": {"A": [1, 2]}, "constraints": [lambda p: p["A"] > 1]}, "forbid the default"),
+        ({"shapes": [ciq.Shape("a", args=inputs)]}, "args or shapes, not both"),
+    ],
+)
+def test_bad_settings_are_refused_at_once(settings, message):
+    with pytest.raises(ciq.CiqError, match=re.escape(message)):
+        twice(**settings)
+
+
+def test_a_missing_file_is_named():
+    with pytest.raises(ciq.CiqError, match=r"no such file: absent\.cu"):
+        ciq.CudaKernel("absent.cu")
+
+
+@pytest.mark.parametrize(
+    ("workload", "objectives", "message"),
+    [
+        (ciq.CudaKernel(CASES, "twcie"), None, "unknown kernel 'twcie' (did you mean 'twice'?)"),
+        (ciq.CudaKernel(CASES), None, "the file has 4 kernels; name one of: "),
+        (twice(), "runtme", "did you mean 'runtime'"),
+        (twice(defines={"MODE": "nothing"}), "runtime", '"nothing" is undefined'),
+        (twice(args=[X]), "runtime", "twice has 3 parameters (x, y, n), but args gives 1"),
+        (twice(args=[np.ones(N, "f4")] * 2 + [N]), "runtime", "no output to check"),
+        (twice(args=lambda rng: 1 / 0), "runtime", "args raised ZeroDivisionError"),
+        (twice(reference=lambda x, y, n: x[:5]), "runtime", "for argument 1 (y) the reference"),
+        (twice(defines={"MODE": "unwritten"}), "runtime", "value 1023 was never written"),
+        (twice(constants={"ofset": np.float32(1)}), "runtime", "did you mean 'offset'"),
+        (twice(arch="sm_80"), "runtime", "code for sm_80 does not run on this Fake GPU"),
+    ],
+)
+def test_a_workload_that_cannot_work_stops_before_the_search(
+    fake_gpu, workload, objectives, message
+):
+    fake_gpu()
+    with pytest.raises(ciq.CiqError, match=re.escape(message)):
+        tune(workload, objectives, out="run")
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("objective", ["runtime", "energy"])
+def test_without_a_gpu_nothing_stands_in_for_a_measurement(no_gpu, objective):
+    with pytest.raises(ciq.CiqError, match=f"{objective} needs a GPU, and no NVIDIA driver"):
+        tune(twice(), objective)

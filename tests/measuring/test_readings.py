@@ -1,0 +1,117 @@
+"""The methods of measurement, against the fake GPU, whose true time and power are known."""
+
+from pathlib import Path
+
+import fake_gpu as fake
+import numpy as np
+import pytest
+from test_on_the_gpu import inputs, tune, twice
+
+import ciq
+from ciq.core import conditions
+from ciq.core.errors import TrialError
+from ciq.measure import timing
+from ciq.measure.arena import Arena, copies_for
+from ciq.measure.arguments import Arguments, Signature
+from ciq.measure.energy import Meter
+from ciq.ptx.entry import Slot
+
+
+def arguments(*arrays):
+    return Arguments(arrays, Signature("k", [Slot("p", "u", 8, 1)] * len(arrays), None))
+
+
+def busy_loop(device, seconds, watts=300, copies=2, visits=None):
+    def work(copy):
+        if visits is not None:
+            device.enqueue(lambda: visits.append(copy))
+        device.enqueue(lambda: device.occupy(seconds, watts))
+
+    return timing.Loop(Arena(device, arguments(np.zeros(8)), copies), work, seconds, restore=True)
+
+
+@pytest.mark.parametrize("step", [0.02, 0.1, 0.25])
+@pytest.mark.parametrize("seconds", [5e-6, 1e-3, 0.07, 0.4])
+def test_power_is_right_whatever_the_step_and_the_kernel(monkeypatch, step, seconds):
+    monkeypatch.setattr(fake, "STEP", step)
+    device = fake.FakeDevice()
+    device.occupy(0.23, 700)  # Another kernel, just before.
+    device.wait(device.mark())
+    reading = Meter(device.energy).read(busy_loop(device, seconds), window=0.19)
+    assert reading.watts == pytest.approx(300, rel=0.016)
+    assert reading.period == pytest.approx(seconds)
+    assert reading.seconds == pytest.approx(seconds)
+
+
+def test_a_counter_that_stands_still_is_an_error_and_not_zero_energy():
+    device = fake.FakeDevice()
+
+    def stuck():
+        device.clock += 0.01
+        return 5.0
+
+    with pytest.raises(TrialError, match="stood still"):
+        Meter(stuck).read(busy_loop(device, 1e-3), window=0.1)
+
+
+@pytest.mark.parametrize("seconds", [1e-5, 1e-2])
+def test_launches_take_the_copies_in_turn(seconds):
+    device, visits = fake.FakeDevice(), []
+    timing.runtime(busy_loop(device, seconds, copies=4, visits=visits), 0.1, 0.1)
+    assert visits == [number % 4 for number in range(len(visits))]
+    assert len(visits) > 8
+
+
+@pytest.mark.parametrize("size", [100_000, 10**6, 10**8])
+def test_the_other_copies_overflow_the_cache(size):
+    copies = copies_for(arguments(np.empty(size, np.uint8)), l2_bytes=50 << 20)
+    assert (copies - 1) * size >= 3 * (50 << 20) > (copies // 2 - 1) * size
+
+
+def test_a_clear_loser_is_timed_briefly():
+    spent = []
+    for best in (1e-3, 5e-4):
+        device = fake.FakeDevice()
+        assert timing.runtime(busy_loop(device, 1e-3), 0.05, 0.1, best) == pytest.approx(1e-3)
+        spent.append(device.now())
+    assert spent[1] < spent[0] - 0.04
+
+
+def test_a_search_reports_the_true_runtime_and_energy(fake_gpu):
+    fake_gpu()
+    run = tune(twice(params={"WORK": [20000, 500000]}), ["runtime", "energy"])
+    seconds = np.array([20000, 500000]) * fake.SECONDS_A_WORK
+    assert list(run.trials["runtime"]) == pytest.approx(seconds)
+    assert list(run.trials["energy"]) == pytest.approx(seconds * fake.KERNEL_WATTS, rel=0.035)
+    assert run.front["energy"][0] == pytest.approx(seconds[0] * fake.KERNEL_WATTS, rel=0.01)
+
+
+def test_without_a_counter_energy_is_absent_with_the_reason(fake_gpu):
+    fake_gpu(has_counter=False)
+    with ciq.TuningProblem(twice(), workers=1) as problem:
+        assert [objective.name for objective in problem.objectives] == ["runtime", "compile_time"]
+        assert "energy is not measured: NVML cannot" in problem._job.notes[0]
+    with pytest.raises(ciq.CiqError, match="energy counter: Not Supported"):
+        tune(twice(), "energy", out="run")
+    assert not Path("run").exists()
+
+
+def test_a_shared_or_throttled_gpu_is_flagged(fake_gpu):
+    fake_gpu(disturbances=(conditions.SHARED, conditions.POWER_CAPPED))
+    run = tune(twice(args=inputs(np.random.default_rng(0))))
+    assert list(run.trials["shared_gpu"]) == [1]
+    assert "shared_gpu" not in run.front
+    shared, capped = run._record.notes[-2:]
+    assert shared.startswith("in 1 of 1 trials and 8 of 8 confirming readings, another process")
+    assert capped.endswith("its power limit")
+
+
+def test_only_notable_drift_is_noted():
+    assert conditions.notes([{"drift": 0.01}, {}], [{}]) == []
+    assert "-5.0%" in conditions.notes([{"drift": 0.01}, {"drift": -0.05}], [])[0]
+
+
+@pytest.mark.gpu
+def test_another_process_on_the_real_gpu_is_flagged():
+    with ciq.TuningProblem(twice(), "runtime", workers=1):
+        assert any("another process" in note for note in tune(twice())._record.notes)
