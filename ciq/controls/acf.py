@@ -3,6 +3,7 @@
 An ACF may come from a stranger, so only known controls with valid values are accepted.
 """
 
+import math
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -21,7 +22,8 @@ VERSION = 1
 MAX_BYTES = 4 << 20
 
 Hash = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-Version = Annotated[str, Field(pattern=r"^\d+(\.\d+){1,3}$")]
+Version = Annotated[str, Field(pattern=r"^[0-9]{1,4}(\.[0-9]{1,4}){1,3}$")]
+Words = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")]  # Safe to print.
 Size = Annotated[int, Field(ge=1, le=1024)]
 
 
@@ -31,6 +33,10 @@ def _one_of(*values: Any) -> Callable[[Any], bool]:
 
 def _between(low: int, high: int) -> Callable[[Any], bool]:
     return lambda value: type(value) is int and low <= value <= high
+
+
+def _like(pattern: str) -> Callable[[Any], bool]:
+    return lambda value: type(value) is str and bool(re.fullmatch(pattern, value))
 
 
 _AT_A_SITE: dict[str, Callable[[Any], bool]] = {
@@ -44,7 +50,7 @@ _OF_THE_KERNEL: dict[str, Callable[[Any], bool]] = {
     registers.MIN_BLOCKS: _between(1, 32),
     registers.EXACT_BLOCK: _one_of(True),
     registers.SHARED_SPILLS: _one_of(True),
-    assembler.KIND: lambda value: type(value) is str and bool(re.fullmatch(r"[0-9.]{1,20}", value)),
+    assembler.KIND: _like(r"[0-9]{1,3}(\.[0-9]{1,4}){2}"),
 }
 
 
@@ -55,9 +61,9 @@ class _Part(BaseModel):
 class Setting(_Part):
     """`site` says where the control acts. `label` is only for people."""
 
-    control: str
-    site: str | None = None
-    label: str | None = None
+    control: Words
+    site: Annotated[Words, Field(min_length=1)] | None = None
+    label: Words | None = None
     value: bool | int | str
 
     @property
@@ -82,15 +88,16 @@ class Toolchain(_Part):
 
 class CudaTarget(_Part):
     kind: Literal["cuda"]
-    kernel: str
-    entry: str
-    source: str
+    kernel: Annotated[Words, Field(min_length=1)]
+    entry: Annotated[str, Field(pattern=r"^[A-Za-z_$%][A-Za-z0-9_$]*$")]
+    source: Words
     tokens: Hash
-    defines: dict[str, str]
+    parts: dict[Words, Annotated[str, Field(pattern=r"^[0-9a-f]{8}$")]] = {}
+    defines: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str]
     flags: list[str]
-    arch: Annotated[str, Field(pattern=r"^sm_\d{2,3}[af]?$")]
+    arch: Annotated[str, Field(pattern=r"^sm_[0-9]{2,3}[af]?$")]
     toolchain: Toolchain
-    gpu: str | None = None
+    gpu: Words | None = None
 
 
 class FunctionTarget(_Part):
@@ -116,7 +123,7 @@ class Measurement(Interval):
     """`ratio` is this configuration's value over the default's."""
 
     unit: str
-    readings: int
+    readings: Annotated[int, Field(ge=0)]
     default: Interval | None = None
     ratio: Interval | None = None
     verdict: Literal["better", "tie", "worse"] | None = None
@@ -141,6 +148,12 @@ class Acf(_Part):
     def _is_consistent(self) -> Self:
         if len({setting.key for setting in self.controls}) < len(self.controls):
             raise ValueError("a control is set twice")
+        if self.controls and self.target.kind != "cuda":
+            raise ValueError("only a CUDA kernel has compiler controls")
+        if self.target.kind == "cuda" and self.machine_code is None:
+            raise ValueError("it lacks the hash of the kernel's machine code")
+        if math.prod(self.promises.block or ()) > 1024:
+            raise ValueError("its block has more than 1024 threads")
         if missing := set(flags.promises(self.config)) - set(self.promises.assume):
             raise ValueError(f"its controls rely on the promise {min(missing)}, which it lacks")
         if registers.EXACT_BLOCK in self.config and self.promises.block is None:

@@ -11,7 +11,7 @@ from ciq.core.hashing import digest
 from ciq.core.space import Config
 from ciq.ptx import body, names
 from ciq.ptx.module import Module
-from ciq.ptx.splice import splice
+from ciq.ptx.splice import named_like, splice
 from ciq.source.outline import Outline
 from ciq.source.text import Edit, apply_edits
 from ciq.toolchain.cache import StageCache
@@ -22,6 +22,7 @@ from ciq.toolchain.ptxas import assemble, newest_ptx, resources
 
 _AT_SITES = (*(f"{kind}@" for kind in memory.HINTS), f"{scheduling.KIND}@")
 _OUTLINES_KEPT = 8
+_MOST_PARTS = 300
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,29 @@ class Compiled:
     values: dict[str, float]
     ptxas: Tool
     ptxas_options: list[str]
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """The hash of the tokens that a kernel reaches. `parts` has a short one for each name among
+    them, unless there are very many, so that an error can say what has changed."""
+
+    tokens: str
+    parts: dict[str, str]
+
+    @classmethod
+    def of_source(cls, outline: Outline) -> "Fingerprint":
+        return cls(outline.token_hash, _shortened(outline.hashes_by_name))
+
+    @classmethod
+    def of_ptx(cls, module: Module, entry: str) -> "Fingerprint":
+        reached = module.without_lines().reached_from(entry)
+        parts = {i.name: digest(*i.essence) for i in reached if i.kind != "prototype"}
+        return cls(digest(*sorted(parts.values())), _shortened(parts))
+
+
+def _shortened(parts: dict[str, str]) -> dict[str, str]:
+    return {name: part[:8] for name, part in parts.items()} if len(parts) <= _MOST_PARTS else {}
 
 
 def c_literal(value: Any) -> str:
@@ -72,6 +96,26 @@ class KernelCompiler:
         own = {n: v for n, v in by_site(config, PARAMETER).items() if f"{{{n}}}" not in self.kernel}
         return {name: c_literal(value) for name, value in {**self.defines, **own}.items()}
 
+    def find_kernel(self, config: Config) -> int:
+        """Settle which kernel is meant, and whether to instantiate it. Returns how many others the
+        file has. An empty name means the only one."""
+        entries, wanted = self.untouched(config).entries, self.name(config)
+        absent = wanted != self.kernel or not names.matching(wanted, entries)
+        outline = self.outline(config) if "<" in wanted and absent else None
+        if outline and outline.kernels:
+            self.instantiate = True
+            entries = self.untouched(config).entries
+        else:
+            entry = names.resolve(wanted or None, entries)
+            self.kernel = self.kernel or names.demangle(entry)
+        return len(entries) - 1
+
+    def fingerprint(self, config: Config) -> Fingerprint:
+        if outline := self.outline(config):
+            return Fingerprint.of_source(outline)
+        module = self.untouched(config)
+        return Fingerprint.of_ptx(module, self.entry(module, config))
+
     def outline(self, config: Config) -> Outline | None:
         """The outline of the source under a configuration's macros. None for PTX input."""
         return self._outline(self.front_end.read(self._defines(config), self.cache))
@@ -93,7 +137,9 @@ class KernelCompiler:
         unit = self.front_end.read(options, self.cache)
         outline = self._outline(unit)
         module = Module.parse(self._translate(config, unit, options, [], True, self.cache).text)
-        return Sites(module.entries[self.entry(module, config)], outline)
+        entry = self.entry(module, config)
+        called = [item for item in module.reached_from(entry) if item.kind == "func"]
+        return Sites(module.entries[entry], outline, called)
 
     def compile(self, config: Config, block: Block | None, fresh: bool = False) -> Compiled:
         """With `fresh`, every stage runs. Otherwise one from the cache counts at its first cost."""
@@ -139,7 +185,9 @@ class KernelCompiler:
             if len(module.entries) > 1:
                 plain, default = self._untouched(config, cache, unit)
                 seconds += default.seconds + (0 if plain is unit else plain.seconds)
-                module = splice(Module.parse(default.text), module, name)
+                others = Module.parse(default.text)
+                name = self.entry(others, config)
+                module = splice(others, named_like(module, others), name)
         return module, name, seconds
 
     def _untouched(
@@ -167,7 +215,7 @@ class KernelCompiler:
             files = apply_edits(unit.files, edits + (outline.tags if outline else []))
             return self.front_end.compile(files, options, instance, self.limit)
 
-        key = digest(self.front_end.version, unit.digest, instance, repr(sorted(edits)), *options)
+        key = digest(self.front_end.key, unit.digest, instance, repr(sorted(edits)), *options)
         return cache.get(key, translate)
 
     def _defines(self, config: Config) -> list[str]:

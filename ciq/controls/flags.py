@@ -35,7 +35,7 @@ FLAGS = {
     "flush_denormals": _front("--ftz", "-ftz", value="true", weight=0.4, promise="fast_math"),
     # The front end hands this one on to ptxas.
     "fast_compile": Flag(("--Ofast-compile", "-Ofc"), ("min", "mid", "max"), 0.06, "front end"),
-    "opt_level": Flag(("--opt-level", "-O1", "-O2", "-O0"), (2, 1), 0.1),
+    "opt_level": Flag(("--opt-level", "-O", "-O0", "-O1", "-O2"), (2, 1), 0.1),
     "register_usage": Flag(("--register-usage-level", "-regUsageLevel"), (0, 2, 4, 6, 8, 10), 0.6),
     "expensive_opts": Flag(("--allow-expensive-optimizations",), ("false",), 0.15),
     "load_cache": Flag(("--def-load-cache", "-dlcm"), ("cg", "cs"), 0.1),
@@ -63,7 +63,10 @@ def discover(
 
 def arguments(config: Config, tool: str) -> list[str]:
     """The command-line options for "front end" or "ptxas"."""
-    return [f.argument(config[n]) for n, f in FLAGS.items() if n in config and f.tool == tool]
+    chosen = {name: flag for name, flag in FLAGS.items() if name in config and flag.tool == tool}
+    if "fast_compile" in config:
+        chosen.pop("opt_level", None)  # It sets a level of its own, and ptxas refuses another.
+    return [flag.argument(config[name]) for name, flag in chosen.items()]
 
 
 def promises(config: Config) -> list[str]:

@@ -27,13 +27,16 @@ def discover(sites: Sites) -> list[Control]:
     if outline is None:
         return []
     work: Counter[str] = Counter()
-    for line, frequency in zip(sites.lines, sites.frequencies, strict=True):
-        for key in sites.source_loops(line):
-            work[key] += int(frequency)
-    weights, kept = heat(work), set(sites.loop_sites)
+    kept: set[str] = set()
+    for function in (sites, *sites.called):
+        kept.update(function.loop_sites)
+        for line, frequency in zip(function.lines, function.frequencies, strict=True):
+            for key in function.source_loops(line):
+                work[key] += int(frequency)
+    weights = heat(work)
     controls = []
     for loop in outline.statements:
-        if loop.key not in work or outline.unroll_pragmas(loop) is None:
+        if loop.key not in work or loop.runs_once or outline.unroll_pragmas(loop) is None:
             continue
         trips = outline.trip_count(loop)
         # Where the compiler has kept a loop, it may not know the count that the source suggests.

@@ -41,9 +41,9 @@ def _accesses(sites: Sites) -> Iterator[tuple[int, str, str, int | None]]:
     """
     parameters = origins(sites.lines, [slot.name for slot in slots(sites.entry)])
     for at, line in enumerate(sites.lines):
-        operation, *rest = line.opcode.split(".")
-        if operation not in _KINDS or rest[:1] != ["global"] or line.handwritten:
+        if not line.opcode.startswith(("ld.global.", "st.global.")) or line.handwritten:
             continue
+        operation, *rest = line.opcode.split(".")
         if {qualifier.partition("::")[0] for qualifier in rest} & (ORDERED | _AUTHORS_CHOICE):
             continue
         statements = sites.statements(line)

@@ -72,6 +72,6 @@ def rewrite(config: Config, entry: Item, block: Block | None) -> Item:
         entry = with_directive(entry, "minnctapersm", (config[MIN_BLOCKS],))
     if MAX_REGISTERS in config:  # ptxas ignores -maxrregcount in a kernel with launch bounds.
         entry = with_directive(entry, "maxnreg", (config[MAX_REGISTERS],))
-    if SHARED_SPILLS in config:
+    if SHARED_SPILLS in config and "fast_compile" not in config:  # ptxas refuses the two together.
         entry = replace(entry, body='{\n.pragma "enable_smem_spilling";' + entry.body[1:])
     return entry

@@ -36,7 +36,7 @@ def discover(sites: Sites) -> list[Control]:
 
 def rewrite(config: Config, sites: Sites) -> None:
     if orders := by_site(config, KIND):
-        for start, units in list(stretches(sites.lines)):
-            if order := orders.get(sites.loop_sites[start]):
-                lines = reorder(units, order)
-                sites.lines[start : start + len(lines)] = lines
+        places = sites.loop_sites
+        for start, units in list(stretches(sites.lines, lambda at: places[at] in orders)):
+            lines = reorder(units, orders[places[start]])
+            sites.lines[start : start + len(lines)] = lines

@@ -1,7 +1,8 @@
 """What an instruction reads and writes. Whatever is not known here is a fence."""
 
 import re
-from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 from ciq.ptx.body import Line
 from ciq.ptx.module import SYMBOL
@@ -23,8 +24,7 @@ _CHANGING = re.compile(r"%(clock|globaltimer|pm\d|smid|warpid|nsmid|nwarpid|envr
 _FIRST_OPERAND = re.compile(r"\s*(\{[^}]*\}[^,]*|[^,]*)")
 
 
-@dataclass(frozen=True)
-class Effects:
+class Effects(NamedTuple):
     """Registers, and pseudo-registers for each memory space, such as `<global>`."""
 
     reads: frozenset[str]
@@ -32,28 +32,39 @@ class Effects:
     loads: frozenset[str] = frozenset()
 
     def __or__(self, other: "Effects") -> "Effects":
-        return Effects(
-            self.reads | other.reads, self.writes | other.writes, self.loads | other.loads
-        )
+        return Effects(*(ours | theirs for ours, theirs in zip(self, other, strict=True)))
 
 
 def effects(line: Line) -> Effects | None:
     """The effects of a line, or None if it is a fence."""
-    operation, *rest = line.opcode.split(".")
+    known = _of_opcode(line.opcode)
+    # Operands that start with a dot are more qualifiers, after a space.
+    if known is None or line.operands.startswith(".") or _CHANGING.search(line.operands):
+        return None
+    (reads, writes, loads), has_result = known
+    first = _FIRST_OPERAND.match(line.operands) if has_result else None
+    return Effects(
+        reads.union(SYMBOL.findall(line.guard + line.operands)),
+        writes.union(SYMBOL.findall(first[1])) if first else writes,
+        loads,
+    )
+
+
+@lru_cache(maxsize=4096)
+def _of_opcode(opcode: str) -> tuple[Effects, bool] | None:
+    """The effects on memory, and whether the first operand is written."""
+    operation, *rest = opcode.split(".")
     qualifiers = {qualifier.partition("::")[0] for qualifier in rest}
     if operation == "wmma" and rest:
         operation = {"load": "ld", "store": "st", "mma": "mma"}.get(rest[0], "")
-    if "cc" in qualifiers or qualifiers & ORDERED or _CHANGING.search(line.operands):
+    if "cc" in qualifiers or qualifiers & ORDERED:
         return None
+    none: frozenset[str] = frozenset()
     spaces = frozenset(f"<{space}>" for space in qualifiers & _SPACES or _WRITABLE)
-    used = frozenset(SYMBOL.findall(f"{line.guard} {line.operands}"))
     if operation == "st" and "param" not in qualifiers:
-        return Effects(used, spaces)
-    first = _FIRST_OPERAND.match(line.operands)
-    assert first is not None
-    written = frozenset(SYMBOL.findall(first[1]))
+        return Effects(none, spaces), False
     if operation in ("ld", "ldmatrix"):
-        return Effects(used | spaces, written, spaces)
+        return Effects(spaces, none, spaces), True
     if operation in _EXCHANGES:  # Threads pair these up by their order, and may wait in them.
-        return Effects(used, written | {"<warp>", *(f"<{space}>" for space in _WRITABLE)})
-    return Effects(used, written) if operation in _PURE else None
+        return Effects(none, frozenset(f"<{space}>" for space in _WRITABLE)), True
+    return (Effects(none, none), True) if operation in _PURE else None

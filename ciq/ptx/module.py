@@ -15,13 +15,16 @@ SYMBOL = re.compile(rf"(?<![\w$.%:]){NAME}")
 """An identifier, but not a directive or the qualifier of an instruction."""
 
 _GAP = re.compile(rf"(?:\s+|{COMMENT})*+", re.S)
-_ONE_LINE = re.compile(r"\.(version|target|address_size|file)\b[^\n]*")
+_ONE_LINE = re.compile(
+    rf"\.(version|target|address_size|file)\s+[\w.]+(?:[ \t]*{STRING})?(?:\s*,\s*\w+)*"
+)
 _MARK = re.compile(rf"{COMMENT}|\.pragma\s[^;]*;|{STRING}|[{{}};=]", re.S)
 _NOISE = re.compile(rf"{COMMENT}|{STRING}", re.S)
 _FUNCTION = re.compile(
     rf"\.(entry|func)\b\s*(?:\.attribute\s*\((?:[^()]|\([^()]*\))*\)\s*)?(?:\([^()]*\)\s*)?({NAME})"
 )
-_LOCATION = re.compile(r"^[ \t]*\.loc\s[^\n]*\n", re.M)
+_LOCATION = re.compile(r"\n[ \t]*\.loc\s[^\n]*")
+_NUMBERING = re.compile(r"(?<=\$L__BB)\d+|(?<=__local_depot)\d+|(?<=prototype_)\d+")
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,16 @@ class Item:
     def symbols(self) -> frozenset[str]:
         return frozenset(SYMBOL.findall(_NOISE.sub(" ", self.text)))
 
+    @property
+    def essence(self) -> list[str]:
+        """The words of the item, less the numbers that depend on its place in the module."""
+        return _NUMBERING.sub("", without_comments(self.text)).split()
+
     def renamed(self, names: dict[str, str]) -> "Item":
         def rename(text: str) -> str:
             return SYMBOL.sub(lambda found: names.get(found[0], found[0]), text)
 
-        if self.symbols.isdisjoint(names):
+        if not names or self.symbols.isdisjoint(names):
             return self
         return Item(self.kind, rename(self.name), rename(self.head), rename(self.body))
 
@@ -86,20 +94,22 @@ class Module:
     def reached_from(self, entry: str) -> list[Item]:
         """The entry, and the functions and variables that it refers to, in order."""
         named = [item for item in self.items if item.kind not in ("directive", "debug")]
-        reached, latest = {entry}, {entry}
-        while latest:
-            used = {symbol for item in named if item.name in latest for symbol in item.symbols}
-            latest = used - reached
-            reached |= used
-        return [item for item in named if item.name in reached]
+        others = {item.name for item in named} - {entry}
+        latest = {entry}
+        while latest and others:
+            used = (item.symbols & others for item in named if item.name in latest)
+            latest = set().union(*used)
+            others -= latest
+        return [item for item in named if item.name not in others]
 
     def replacing(self, old: Item, new: Iterable[Item]) -> "Module":
         at = self.items.index(old)
         return Module((*self.items[:at], *new, *self.items[at + 1 :]))
 
     def with_version(self, version: tuple[int, ...]) -> "Module":
-        old = next(i for i in self.items if i.kind == "directive" and i.name == "version")
-        return self.replacing(old, [replace(old, head=f".version {version[0]}.{version[1]}")])
+        new = Item("directive", "version", f".version {version[0]}.{version[1]}")
+        items = (new if (i.kind, i.name) == (new.kind, new.name) else i for i in self.items)
+        return Module(tuple(items))
 
     def without_lines(self) -> "Module":
         """The module without its line table."""

@@ -2,17 +2,23 @@
 
 import ctypes
 import re
+from collections import Counter
 from collections.abc import Iterable
 from functools import cache
 
 from ciq.core.errors import CiqError, unknown
 
 _SPELLINGS = {"half": "__half", "nv_bfloat16": "__nv_bfloat16", "true": "1", "false": "0"}
+_PRIVATE_SCOPE = re.compile(r"\(anonymous namespace\)::|_INTERNAL_\w+::")
+_QUALIFIERS = {"const", "volatile", "restrict", "__restrict", "__restrict__"}
 
 
 @cache
 def demangle(name: str) -> str:
-    """The C++ signature behind a symbol, less its return type and anonymous namespaces."""
+    """The C++ signature behind a symbol, less its return type and anonymous namespaces.
+
+    The symbols of those differ from one compile to the next, but their signatures do not.
+    """
     if not name.startswith("_Z"):
         return name
     function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
@@ -22,7 +28,7 @@ def demangle(name: str) -> str:
         return name
     signature = ctypes.string_at(address).decode()
     ctypes.CDLL(None).free(ctypes.c_void_p(address))
-    return signature.replace("(anonymous namespace)::", "").removeprefix("void ")
+    return _PRIVATE_SCOPE.sub("", signature).removeprefix("void ")
 
 
 def readable(name: str) -> str:
@@ -55,6 +61,10 @@ def matching(wanted: str, entries: Iterable[str]) -> list[str]:
     names = {symbol: _words(readable(symbol)) for symbol in symbols}
     if exact := [s for s in symbols if words in (names[s], _words(demangle(s)))]:
         return exact
+    if "(" in words:  # People write `const float*` where the compiler writes `float const*`.
+        bare = {s: [w for w in _words(demangle(s)) if w not in _QUALIFIERS] for s in symbols}
+        tail = ["::", *(word for word in words if word not in _QUALIFIERS)]
+        return [s for s in symbols if ["::", *bare[s]][-len(tail) :] == tail]
 
     def fits(name: list[str]) -> bool:
         end = name.index("<") if "<" in name else len(name)
@@ -72,10 +82,15 @@ def resolve(wanted: str | None, entries: Iterable[str]) -> str:
         raise CiqError("the file has no kernel; name a template with its arguments, as in k<float>")
     found = symbols if wanted is None else matching(wanted, symbols)
     if not found:
-        raise unknown("kernel", wanted, dict.fromkeys(map(readable, symbols)))
+        raise unknown("kernel", wanted, _distinct(symbols))
     if len(found) > 1:
-        names = list(map(readable, found))
-        listed = "; ".join(names if len(set(names)) == len(names) else map(demangle, found))
+        listed = "; ".join(_distinct(found))
         what = "the file has" if wanted is None else f"{wanted!r} names"
         raise CiqError(f"{what} {len(found)} kernels; name one of: {listed}")
     return found[0]
+
+
+def _distinct(symbols: list[str]) -> list[str]:
+    """Each kernel's name, with its parameters where it is overloaded."""
+    counts = Counter(map(readable, symbols))
+    return [readable(s) if counts[readable(s)] == 1 else demangle(s) for s in symbols]

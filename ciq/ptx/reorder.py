@@ -3,9 +3,9 @@
 import heapq
 import random
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from operator import or_
+from typing import NamedTuple
 
 from ciq.ptx.body import Line
 from ciq.ptx.effects import Effects, effects
@@ -15,27 +15,30 @@ ORDERS = ("loads_first", "critical_path", *JITTERS)
 
 _LATENCY = {"<global>": 100, "<local>": 30, "<shared>": 8}  # In arithmetic instructions, roughly.
 _JITTER_REACH = 24
+_HARMLESS = (".reg", '.pragma "used_bytes_mask')
 
 
-@dataclass(frozen=True)
-class Unit:
+class Unit(NamedTuple):
     """Lines that move together: one instruction, or a `{ }` scope with its own registers."""
 
-    lines: list[Line]
+    lines: Sequence[Line]
     effects: Effects
 
 
-def stretches(lines: Sequence[Line]) -> Iterator[tuple[int, list[Unit]]]:
-    """Each run of lines with no label, branch or other fence in it, and where it starts."""
+def stretches(
+    lines: Sequence[Line], wanted: Callable[[int], bool] = lambda at: True
+) -> Iterator[tuple[int, list[Unit]]]:
+    """Each run of lines with no label, branch or other fence in it, and where it starts.
+
+    A line that is not `wanted` counts as a fence.
+    """
     at, start = 0, 0
     units: list[Unit] = []
     while at < len(lines):
         end = _end_of_unit(lines, at)
-        group = list(lines[at:end])
-        found = [effects(line) for line in group if not _is_scaffolding(line, len(group))]
-        known = [effect for effect in found if effect is not None]
-        if known and len(known) == len(found):
-            units.append(Unit(group, reduce(or_, known)))
+        group = lines[at:end]
+        if wanted(at) and (found := _effects_of(group)):
+            units.append(Unit(group, found))
         else:
             if units:
                 yield start, units
@@ -75,12 +78,17 @@ def dependencies(units: Sequence[Unit]) -> list[set[int]]:
     needs = []
     for at, unit in enumerate(units):
         reads, writes = unit.effects.reads, unit.effects.writes
-        earlier = {writer[name] for name in reads | writes if name in writer}
-        for name in writes:
-            earlier.update(readers.pop(name, ()))
-            writer[name] = at
+        earlier = set()
         for name in reads - writes:
+            if name in writer:
+                earlier.add(writer[name])
             readers.setdefault(name, []).append(at)
+        for name in writes:
+            if name in writer:
+                earlier.add(writer[name])
+            if name in readers:
+                earlier.update(readers.pop(name))
+            writer[name] = at
         needs.append(earlier)
     return needs
 
@@ -94,21 +102,38 @@ def _priority(
         draw = random.Random(JITTERS.index(order)).random  # Python keeps this sequence stable.
         return [at + _JITTER_REACH * draw() for at in range(len(units))].__getitem__
     for at in reversed(range(len(units))):
-        latency = max((_LATENCY.get(space, 1) for space in units[at].effects.loads), default=1)
-        later = min((ranks[follower] for follower in followers[at]), default=0.0)
+        loads = units[at].effects.loads
+        latency = max(_LATENCY.get(space, 1) for space in loads) if loads else 1
+        later = min(map(ranks.__getitem__, followers[at]), default=0.0)
         # A load, and what it needs, go first; or the start of the longest chain does.
         ranks[at] = min(later, -latency) if order == "loads_first" else later - latency
     return ranks.__getitem__
 
 
 def _end_of_unit(lines: Sequence[Line], at: int) -> int:
+    """A pragma can speak of the instruction after it, so the two are never parted."""
     depth = 0
     for end in range(at, len(lines)):
-        depth += (lines[end].kind == "open") - (lines[end].kind == "close")
+        line = lines[end]
+        if line.kind == "directive" and line.text.startswith(".pragma"):
+            if depth or "nounroll" not in line.text:
+                continue
+        else:
+            depth += (line.kind == "open") - (line.kind == "close")
         if depth <= 0:
             return end + 1
     return len(lines)
 
 
-def _is_scaffolding(line: Line, group_size: int) -> bool:
-    return group_size > 1 and (line.kind in ("open", "close") or line.text.startswith(".reg"))
+def _effects_of(group: Sequence[Line]) -> Effects | None:
+    if len(group) == 1:
+        return effects(group[0])
+    kinds = [line.kind for line in group]
+    found = [effects(line) for line in group if not _is_scaffolding(line)]
+    known = [effect for effect in found if effect is not None]
+    whole = kinds.count("open") == kinds.count("close") and len(known) == len(found)
+    return reduce(or_, known) if known and whole else None
+
+
+def _is_scaffolding(line: Line) -> bool:
+    return line.kind in ("open", "close") or line.text.startswith(_HARMLESS)

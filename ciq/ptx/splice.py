@@ -3,16 +3,23 @@
 import re
 from dataclasses import replace
 
-from ciq.ptx.module import Item, Module, without_comments
+from ciq.core.hashing import digest
+from ciq.ptx.module import Module
+from ciq.ptx.names import demangle
 
-_SUFFIX = "$ciq"
 _LITERAL = re.compile(r"\$str|__unnamed_|__const")  # Numbered by the compiler; never written.
-_NUMBERING = re.compile(r"(?<=\$L__BB)\d+|(?<=__local_depot)\d+|(?<=prototype_)\d+")
 _LINKAGE = re.compile(r"^\s*\.(?:visible|weak)\s+")
 
 
-def _essence(item: Item) -> list[str]:
-    return _NUMBERING.sub("", without_comments(item.text)).split()
+def named_like(module: Module, model: Module) -> Module:
+    """`module`, with the symbols of `model`, which is another compile of the same file.
+
+    nvcc makes up names for anonymous namespaces, and may put a process's number in them.
+    """
+    ours, theirs = ({item.name for item in m.items} for m in (module, model))
+    by_signature = {demangle(name): name for name in sorted(theirs - ours)}
+    names = {name: by_signature.get(demangle(name), name) for name in ours - theirs}
+    return Module(tuple(item.renamed(names) for item in module.items))
 
 
 def splice(default: Module, tuned: Module, entry: str) -> Module:
@@ -32,10 +39,10 @@ def splice(default: Module, tuned: Module, entry: str) -> Module:
         if item.name in ours
         and (item.name not in addressed if item.kind == "func" else _LITERAL.match(item.name))
     ]
-    changed = {item.name for item in copyable if _essence(item) != _essence(ours[item.name])}
+    changed = {item.name for item in copyable if item.essence != ours[item.name].essence}
     while more := {item.name for item in copyable if item.symbols & changed} - changed:
         changed |= more
-    names = {name: f"{name}{_SUFFIX}{len(default.items)}" for name in changed}
+    names = {name: f"{name}$ciq{digest(entry)[:8]}" for name in changed}
     added = [
         replace(item, head=_LINKAGE.sub("", item.head)).renamed(names)
         for item in needed

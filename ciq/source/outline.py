@@ -13,7 +13,16 @@ from functools import cached_property
 from tree_sitter import Node
 
 from ciq.source import trips
-from ciq.source.reach import MACROS, TYPES, declared_name, reach, runs_on_device, token_hash, tokens
+from ciq.source.reach import (
+    MACROS,
+    TYPES,
+    declared_name,
+    hashes_by_name,
+    reach,
+    runs_on_device,
+    token_hash,
+    tokens,
+)
 from ciq.source.text import Edit, Pragma, Text, spelled, walk
 
 _LOOPS = {"for_statement", "for_range_loop", "while_statement", "do_statement"}
@@ -39,6 +48,12 @@ class Statement:
     @property
     def is_loop(self) -> bool:
         return self.node.type in _LOOPS
+
+    @property
+    def runs_once(self) -> bool:
+        """Whether this is the `do { } while (0)` that makes a macro a statement."""
+        test = self.node.child_by_field_name("condition")
+        return test is not None and "".join(tokens(test)) in ("(0)", "(false)")
 
     @property
     def label(self) -> str:
@@ -99,6 +114,10 @@ class Outline:
     @cached_property
     def token_hash(self) -> str:
         return token_hash(self._reached)
+
+    @property
+    def hashes_by_name(self) -> dict[str, str]:
+        return hashes_by_name(self._reached)
 
     @cached_property
     def _constants(self) -> trips.Constants:

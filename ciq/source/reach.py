@@ -4,10 +4,13 @@ Reach follows names, not C++'s rules of look-up. So it may hold too much, such a
 of a function, but it does not hold too little.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
+from operator import itemgetter
 
 from tree_sitter import Node
 
@@ -25,12 +28,14 @@ _CONTAINERS = {
     "preproc_elifdef",
     "ERROR",
 }
-_IGNORED = {"comment", "preproc_include", "using_declaration", "static_assert_declaration"}
+_IGNORED = {"comment", "preproc_include", "static_assert_declaration"}
 TYPES = {"struct_specifier", "class_specifier", "union_specifier", "enum_specifier"}
 MACROS = {"preproc_def", "preproc_function_def"}
 _NAMES = {"identifier", "type_identifier", "field_identifier", "operator_name", "destructor_name"}
 _ON_DEVICE = {"device", "global", "__device__", "__global__", "constexpr", "consteval"}
 _ALWAYS = ""  # The name of declarations that every kernel is taken to reach.
+_OPERATOR = re.compile(r"operator(?!\w)|operator(new|delete)\b")
+_FIRST = itemgetter(0)
 
 
 def declared_name(node: Node | None) -> list[str]:
@@ -40,7 +45,7 @@ def declared_name(node: Node | None) -> list[str]:
         if node.type == "operator_cast":
             return [*scopes, "operator"]
         if scope := node.child_by_field_name("scope"):
-            scopes.append(spelled(scope.child_by_field_name("name") or scope))
+            scopes.append("".join(tokens(scope.child_by_field_name("name") or scope)))
         inner = node.child_by_field_name("declarator") or node.child_by_field_name("name")
         if inner is None and node.type.endswith("declarator") and node.named_children:
             inner = node.named_children[0 if node.type == "attributed_declarator" else -1]
@@ -58,17 +63,22 @@ def runs_on_device(text: Text, function: Node) -> bool:
 
 def tokens(node: Node) -> Iterator[str]:
     """The tokens under `node`, less comments and the file and line in an `assert`."""
+    return (token for _, token in _placed_tokens(node))
+
+
+def _placed_tokens(node: Node) -> Iterator[tuple[int, str]]:
     stack = [node]
     while stack:
         node = stack.pop()
         if node.type == "preproc_arg":
-            yield from tokens(parse(node.text or b""))
+            inner = parse((node.text or b"").replace(b"#", b" @ "))  # Here `#` is no directive.
+            yield from ((node.start_byte, token) for token in tokens(inner))
         elif node.type == "call_expression" and node.children[0].text == b"__assert_fail":
-            yield "__assert_fail"
+            yield node.start_byte, "__assert_fail"
         elif node.children and node.type not in ("string_literal", "char_literal"):
             stack.extend(reversed(node.children))
         elif node.type != "comment" and (token := spelled(node)).strip():
-            yield token
+            yield node.start_byte, token
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,21 +92,31 @@ class Declaration:
 
     @cached_property
     def tokens(self) -> list[str]:
-        pragmas = self.text.pragmas_within(self.node.start_byte, self.node.end_byte)
-        # A pragma is placed by the number of statement ends before it, which no layout changes.
-        places = (self.text.view.count(b";", self.node.start_byte, p.start) for p in pragmas)
-        words = [f"#{p.words!r}" for p in pragmas]
-        return [*tokens(self.node), *words, *(map(str, places) if self.text.preprocessed else ())]
+        """With the pragmas and attributes that the tree lacks, each in its place."""
+        start, end = self.node.start_byte, self.node.end_byte
+        unseen = self.text.pragmas_within(start, end)
+        unseen += [attribute for attribute in self.text.hidden if start <= attribute.start < end]
+        extra = [(pragma.start, "#" + pragma.words.decode("latin-1")) for pragma in unseen]
+        return [token for _, token in sorted([*_placed_tokens(self.node), *extra], key=_FIRST)]
+
+    @property
+    def is_kernel(self) -> bool:
+        head = "".join(takewhile(lambda token: token != "{", self.tokens))
+        return self.node.type not in MACROS and ("__global__" in head or "((global))" in head)
 
 
 def _names(text: Text, node: Node) -> list[str]:
     if node.type == "template_declaration":
         return _names(text, node.named_children[-1])
+    if node.type == "using_declaration":
+        return [spelled(name) for name in walk(node) if name.type in _NAMES][-1:]
     if node.type == "function_definition" and not runs_on_device(text, node):
         return []
     names = [n for d in node.children_by_field_name("declarator") for n in declared_name(d)]
-    if len(names) == 1 and names[0].startswith("operator"):
+    if len(names) == 1 and _OPERATOR.match(names[0]):
         return [_ALWAYS]  # An operator is used without being named.
+    if node.type == "function_definition" and names in (["begin"], ["end"]):
+        return ["for", *names]  # A loop over a range calls these.
     names += declared_name(node.child_by_field_name("name"))
     kind = node.child_by_field_name("type")
     if kind and kind.type in TYPES and kind.child_by_field_name("body"):
@@ -135,9 +155,11 @@ def reach(texts: Sequence[Text], kernel: str) -> list[Declaration]:
     wanted = [kernel, _ALWAYS]
     while wanted:
         for declaration in by_name.pop(wanted.pop(), ()):
-            if declaration not in reached:
+            # A local variable may well have the name of another kernel.
+            another = declaration.is_kernel and kernel not in declaration.names
+            if declaration not in reached and not another:
                 reached.add(declaration)
-                wanted += set(declaration.tokens)
+                wanted += {*declaration.tokens, *"::".join(declaration.scopes).split("::")}
     return [declaration for declaration in declarations if declaration in reached]
 
 
@@ -145,3 +167,11 @@ def token_hash(reached: Sequence[Declaration]) -> str:
     """Unchanged by comments, layout, other kernels, host code, and the order of definitions."""
     ordered = sorted(reached, key=lambda d: (d.scopes, d.names))
     return digest(*(digest(*d.scopes, *d.tokens) for d in ordered))
+
+
+def hashes_by_name(reached: Sequence[Declaration]) -> dict[str, str]:
+    """A hash for each name, from which an error can say what has changed."""
+    groups = defaultdict(list)
+    for declaration in reached:
+        groups["::".join((*declaration.scopes, declaration.names[0] or "..."))].append(declaration)
+    return {name: token_hash(groups[name]) for name in sorted(groups)}

@@ -2,6 +2,7 @@
 
 import bisect
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -12,6 +13,10 @@ from tree_sitter import Language, Node, Parser
 
 # The grammar does not know these. They are hidden from it, with their arguments.
 _HIDDEN_CALLS = (b"_Pragma", b"__align__", b"__cluster_dims__", b"__maxnreg__")
+_FILLER = re.compile(rb"\\\r?\n|/\*.*?\*/", re.S)  # Within a pragma.
+_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")  # In the file name of a line marker.
+
+IsUsers = Callable[[str, bool], bool]
 
 
 @dataclass(frozen=True, order=True)
@@ -54,6 +59,10 @@ def spelled(node: Node | None) -> str:
     return (node.text or b"").decode(errors="replace") if node else ""
 
 
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    return bytes([int(escape[1], 8)]) if len(escape[1]) == 3 else escape[1]
+
+
 def apply_edits(files: dict[str, bytes], edits: Iterable[Edit]) -> dict[str, bytes]:
     pieces: dict[str, list[bytes]] = {name: [] for name in files}
     position = dict.fromkeys(files, 0)
@@ -70,14 +79,17 @@ class Text:
     """One file as written, or a whole translation unit after the preprocessor.
 
     The tree is of a view in which everything but the user's code is blank, so its byte offsets
-    are those of `data`. For preprocessed text, `is_users` says which files are the user's.
+    are those of `data`. For preprocessed text, `is_users` says which files are the user's,
+    from a file's name and whether the preprocessor takes it for a system header.
     """
 
-    def __init__(self, name: str, data: bytes, is_users: Callable[[str], bool] | None = None):
+    def __init__(self, name: str, data: bytes, is_users: IsUsers | None = None) -> None:
         self.name = name
         self.data = data
         self.preprocessed = is_users is not None
         self.pragmas: list[Pragma] = []
+        self.hidden: list[Pragma] = []
+        """The attributes that the tree lacks."""
         self.files = [] if is_users else [name]
         """The user's files in this text."""
         self.markers: list[tuple[int, str, int]] = [(0, name, 1)]
@@ -94,7 +106,7 @@ class Text:
 
     def label(self, offset: int) -> str:
         file, line = self.locate(offset)
-        return f"{Path(file).name}:{line}"
+        return "".join(c if c.isprintable() else "?" for c in f"{Path(file).name}:{line}")
 
     def pragmas_within(self, start: int, end: int) -> list[Pragma]:
         first, last = (
@@ -102,19 +114,19 @@ class Text:
         )
         return self.pragmas[first:last]
 
-    def _users_part(self, is_users: Callable[[str], bool]) -> bytearray:
+    def _users_part(self, is_users: IsUsers) -> bytearray:
         view = bytearray(b" ") * len(self.data)
         owners: dict[bytes, str | None] = {}
         owner, offset = None, 0
         for line in self.data.split(b"\n"):
             end = offset + len(line)
-            if line[:2] == b"# " and line[2:3].isdigit():
+            if line[:2] == b"# " and line[2:].partition(b' "')[0].isdigit():
                 number, _, rest = line[2:].partition(b' "')
                 quoted, _, flags = rest.rpartition(b'"')
                 if quoted not in owners:
-                    file = os.fsdecode(quoted.decode("unicode_escape").encode("latin-1"))
-                    system = b"3" in flags or file.startswith("<") or not is_users(file)
-                    owners[quoted] = None if system else file
+                    file = os.fsdecode(_ESCAPE.sub(_unescaped, quoted))
+                    users = not file.startswith("<") and is_users(file, b"3" in flags)
+                    owners[quoted] = file if users else None
                 if owner := owners[quoted]:
                     self.markers.append((end + 1, owner, int(number)))
             elif owner and line.lstrip().startswith(b"#pragma"):
@@ -138,12 +150,15 @@ class Text:
                 if b"/*" in words and b"*/" not in words:
                     words = words.partition(b"/*")[0]
                     end = leaf.end_byte + len(words)
-                self.pragmas.append(Pragma(start, end, b" ".join(words.split())))
+                words = b" ".join(_FILLER.sub(b" ", words).split())
+                self.pragmas.append(Pragma(start, end, words))
             elif token in _HIDDEN_CALLS:
                 end = self._end_of_call(leaf.end_byte)
                 if token == b"_Pragma":
                     words = self.data[leaf.end_byte : end].strip(b'() \t"')
                     self.pragmas.append(Pragma(start, end, words))
+                else:
+                    self.hidden.append(Pragma(start, end, b"".join(self.data[start:end].split())))
             else:
                 continue
             view[start:end] = bytes(10 if byte == 10 else 32 for byte in view[start:end])

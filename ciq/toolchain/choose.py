@@ -8,14 +8,14 @@ from ciq.core.errors import CiqError, TrialError, unknown
 from ciq.toolchain import nvrtc
 from ciq.toolchain.front_end import FrontEnd
 from ciq.toolchain.locate import INSTALL_HINT, Tool, installed, release, tool
-from ciq.toolchain.nvcc import Nvcc
+from ciq.toolchain.nvcc import Nvcc, cubin_arguments
 from ciq.toolchain.ptx_file import PtxFile
 
 _REFUSED = (
     (r"-arch|--gpu-architecture|-gencode|--generate-code|-code", "give the architecture as arch"),
     (r"-o|--output-file|-c|--compile|-E|--?(ptx|cubin|fatbin|keep)", "ciq chooses the output"),
     (r"-G|--device-debug", "debug builds are not optimised"),
-    (r"-dc|--device-c|-dlto|-rdc=true|--relocatable-device-code=true", "a kernel is tuned whole"),
+    (r"-dc|--device-c|-dlto|-rdc|--relocatable-device-code", "a kernel is tuned whole"),
 )
 
 
@@ -35,9 +35,11 @@ def choose(
     """`compiler` is "nvcc", "nvrtc" or the path of an nvcc. Without it: nvcc, or else NVRTC."""
     if not re.fullmatch(r"sm_\d{2,3}[af]?", arch):
         raise CiqError(f"arch must be like sm_90 or sm_90a, not {arch!r}")
-    for flag in flags:
+    if not source.name.isprintable():
+        raise CiqError(f"an ACF cannot record the file name {source.name!r}; rename the file")
+    for flag, following in zip(flags, [*flags[1:], ""], strict=False):
         for pattern, reason in _REFUSED:
-            if re.fullmatch(f"({pattern})(=.*)?", flag):
+            if re.fullmatch(f"({pattern})(=(?!false).*)?", flag) and following != "false":
                 raise CiqError(f"flags cannot hold {flag}: {reason}")
     try:
         front_end = _front_end(source, arch, flags, cwd, compiler, driver)
@@ -68,13 +70,11 @@ def _front_end(
         raise CiqError(f"ptxas was not found; {INSTALL_HINT}")
     if compiler == "nvrtc":
         return nvrtc.Nvrtc(source, arch, flags, cwd)
-    if compiler not in (None, "nvcc"):
-        if not (cwd / str(compiler)).is_file():
-            raise unknown("compiler", compiler, ["nvcc", "nvrtc", "the path of an nvcc"])
-        return Nvcc(tool(cwd / str(compiler)), source, arch, flags, cwd)
-    nvcc = best("nvcc")
+    if compiler not in (None, "nvcc") and not (cwd / str(compiler)).is_file():
+        raise unknown("compiler", compiler, ["nvcc", "nvrtc", "the path of an nvcc"])
+    nvcc = best("nvcc") if compiler in (None, "nvcc") else tool(cwd / str(compiler))
     if compiler is None and not (nvcc and loadable(nvcc.version, driver)) and nvrtc.version():
         return nvrtc.Nvrtc(source, arch, flags, cwd)
     if nvcc is None:
         raise CiqError(f"nvcc was not found; {INSTALL_HINT}")
-    return Nvcc(nvcc, source, arch, flags, cwd)
+    return Nvcc(nvcc, cubin_arguments(source, arch, flags), cwd / source, arch, cwd)

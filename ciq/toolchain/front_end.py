@@ -32,6 +32,8 @@ class FrontEnd(Protocol):
     name: str
     version: str
     ptxas: Tool
+    key: str
+    """Stands, in a cache key, for the compiler, the architecture and the base flags."""
 
     def read(self, options: Sequence[str], cache: StageCache) -> Unit:
         """The source under these options."""

@@ -4,111 +4,78 @@
 cache each stage, and edit the preprocessed source between them without touching the user's files.
 """
 
-import os
 import re
 import shlex
-import shutil
 import tempfile
+import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
-from string import Template
 
 from ciq.core.errors import CiqError, TrialError
 from ciq.core.hashing import digest
 from ciq.source.text import Text
 from ciq.toolchain.cache import StageCache
+from ciq.toolchain.dry_run import WORK, Route, dry_run, options_of, value_of
 from ciq.toolchain.front_end import Ptx, Unit, read_file
 from ciq.toolchain.locate import Tool, tool
 from ciq.toolchain.process import run
 
-_WORK = "/ciq-work"  # Stands for a stage's temporary folder. A dry run does not touch it.
-_ASSIGNMENT = re.compile(r"(\w+)=(.*)")
 _UNIT = "unit.ii"
+_OF_THE_SYSTEM = (Path("/usr/include"), Path("/usr/local/include"))
 
 
-@dataclass(frozen=True)
-class Plan:
-    """The three commands that make a cubin, and their environment."""
-
-    env: dict[str, str]
-    preprocess: list[str]
-    translate: list[str]
-    assemble: list[str]
-
-
-def read_dry_run(output: str) -> tuple[dict[str, str], list[str]]:
-    """The environment and the command lines in the output of `nvcc --dryrun`."""
-    env, commands = dict(os.environ), []
-    for line in output.splitlines():
-        if line.startswith("#$ "):
-            if assignment := _ASSIGNMENT.fullmatch(line[3:]):
-                env[assignment[1]] = assignment[2].strip()
-            else:
-                commands.append(line[3:])
-    return env, commands
-
-
-def words_of(command: str, env: dict[str, str]) -> list[str]:
-    program, *arguments = shlex.split(command)
-    program = Template(program).safe_substitute(env)
-    return [shutil.which(program, path=env.get("PATH")) or program, *arguments]
-
-
-def output_of(command: Sequence[str]) -> str:
-    return command[list(command).index("-o") + 1]
-
-
-@lru_cache(maxsize=256)
-def _plan(nvcc: Path, arguments: tuple[str, ...], cwd: Path) -> Plan:
-    listing = [str(nvcc), "--dryrun", "--keep", "--keep-dir", _WORK, "-o", f"{_WORK}/out.cubin"]
-    env, lines = read_dry_run(run([*listing, *arguments], cwd=cwd).output)
-    commands = [words_of(line, env) for line in lines if not line.startswith(("rm ", "--"))]
-    if [Path(command[0]).name for command in commands[1:]] != ["cicc", "ptxas"]:
-        raise TrialError("compile_error", "with these flags nvcc does not make one cubin from PTX")
-    return Plan(env, *commands)
+def cubin_arguments(source: Path, arch: str, flags: Sequence[str]) -> list[str]:
+    """nvcc's arguments for the default build."""
+    optimised = any(re.fullmatch(r"-O\d?|--optimize.*", flag) for flag in flags)
+    # -arch=sm_90a would add a pass for plain sm_90.
+    target = f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}"
+    return ["-cubin", target, *([] if optimised else ["-O3"]), *flags, "-x", "cu", str(source)]
 
 
 def _inside(command: Sequence[str], folder: str) -> list[str]:
-    return [folder + word[len(_WORK) :] if word.startswith(_WORK) else word for word in command]
+    return [folder + word[len(WORK) :] if word.startswith(WORK) else word for word in command]
 
 
 class Nvcc:
+    """The way of `source` to `arch`, within any command line of nvcc."""
+
     name = "nvcc"
 
-    def __init__(self, nvcc: Tool, source: Path, arch: str, flags: Sequence[str], cwd: Path):
+    def __init__(self, nvcc: Tool, arguments: Sequence[str], source: Path, arch: str, cwd: Path):
         self.version = nvcc.version
+        self.key = digest(str(nvcc.path), nvcc.version, str(cwd), str(source), arch, *arguments)
         self._nvcc = nvcc.path
+        self._arguments = list(arguments)
+        self._target = source, arch
         self._cwd = cwd
-        optimised = any(re.fullmatch(r"-O\d?|--optimize.*", flag) for flag in flags)
-        # -arch=sm_90a would add a pass for plain sm_90.
-        target = f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}"
-        base = flags if optimised else ["-O3", *flags]
-        self._arguments = ("-cubin", target, *base, "-x", "cu", str(source))
+        self._routes: dict[tuple[str, ...], Route] = {}
+        self._env: dict[str, str] = {}
+        # Only the preprocessor knows which files it reads, so its result is not shared with a
+        # front end that is made later, perhaps after an edit. Later stages go by content.
+        self._snapshot = uuid.uuid4().hex
         self._hashes: dict[str, str] = {}
-        plan = self._plan(())
-        self.ptxas = tool(Path(plan.assemble[0]).resolve())
-        includes = shlex.split(
-            f"{plan.env.get('INCLUDES', '')} {plan.env.get('SYSTEM_INCLUDES', '')}"
-        )
-        folders = [word.removeprefix("-I") for word in includes if word != "-isystem"]
-        self._toolkit = [Path(folder).resolve() for folder in folders]
+        route = self._route(())
+        self.ptxas = tool(Path(route.assemble[0]).resolve()) if route.assemble else nvcc
+        own = shlex.split(f"{self._env.get('INCLUDES', '')} {self._env.get('SYSTEM_INCLUDES', '')}")
+        self._toolkit = self._folders(own)
+        named = self._folders(route.preprocess)
+        self._toolkit += [folder for folder in named if (folder / "cuda_runtime.h").exists()]
+        self._named = [folder for folder in named if folder not in _OF_THE_SYSTEM]
 
     def read(self, options: Sequence[str], cache: StageCache) -> Unit:
-        plan = self._plan(options)
+        route = self._route(options)
 
         def preprocess() -> Unit:
             for file, known in self._hashes.items():
                 if digest(read_file(self._cwd / file)) != known:
                     raise CiqError(f"{file} changed during the search; restore it to resume")
             with tempfile.TemporaryDirectory(prefix="ciq-") as folder:
-                command = _inside(plan.preprocess, folder)
-                seconds = run(command, cwd=self._cwd, env=plan.env).seconds
-                data = Path(output_of(command)).read_bytes()
+                command = _inside(route.preprocess, folder)
+                seconds = run(command, cwd=self._cwd, env=self._env).seconds
+                data = Path(value_of(command, "-o")).read_bytes()
             return Unit({_UNIT: data}, digest(data), seconds)
 
-        return cache.get(digest(self.version, *plan.preprocess), preprocess)
+        return cache.get(digest(self._snapshot, *route.preprocess), preprocess)
 
     def texts(self, unit: Unit) -> list[Text]:
         text = Text(_UNIT, unit.files[_UNIT], self._is_users)
@@ -120,25 +87,42 @@ class Nvcc:
     def compile(
         self, files: dict[str, bytes], options: Sequence[str], instance: str, limit: float | None
     ) -> Ptx:
-        plan = self._plan(options)
+        route = self._route(options)
         use = f"\nvoid* ciq_instance = (void*)&{instance};\n" if instance else ""
         with tempfile.TemporaryDirectory(prefix="ciq-") as folder:
-            Path(output_of(_inside(plan.preprocess, folder))).write_bytes(
-                files[_UNIT] + use.encode()
-            )
-            command = _inside(plan.translate, folder)
-            seconds = run(command, cwd=self._cwd, env=plan.env, limit=limit).seconds
-            return Ptx(Path(output_of(command)).read_text("utf-8", "replace"), seconds)
+            unit = Path(value_of(_inside(route.preprocess, folder), "-o"))
+            unit.write_bytes(files[_UNIT] + use.encode())
+            command, ptx = _inside(route.translate, folder), Path(folder, "ciq.ptx")
+            command[command.index("-o") + 1] = str(ptx)
+            if "--gen_module_id_file" not in command:  # As nvcc does when there is no host pass.
+                command.insert(1, "--gen_module_id_file")
+            seconds = run(command, cwd=self._cwd, env=self._env, limit=limit).seconds
+            return Ptx(ptx.read_text("utf-8", "replace"), seconds)
 
     def ptxas_options(self, options: Sequence[str]) -> list[str]:
-        words = self._plan(options).assemble[1:]
-        return [word for word in words if word != "-o" and not word.startswith(_WORK)]
+        return options_of(self._route(options).assemble)
 
-    def _plan(self, options: Sequence[str]) -> Plan:
-        # nvcc splits the value of -D at commas.
-        escaped = [o.replace(",", "\\,") if o.startswith("-D") else o for o in options]
-        return _plan(self._nvcc, (*escaped, *self._arguments), self._cwd)
+    def _route(self, options: Sequence[str]) -> Route:
+        key = tuple(options)
+        if key not in self._routes:
+            # nvcc splits the value of -D at commas.
+            escaped = [re.sub(r'([,"\\])', r"\\\1", o) if o[:2] == "-D" else o for o in options]
+            listed = dry_run(self._nvcc, [*escaped, *self._arguments], self._cwd)
+            found = [r for r in listed.routes if (r.source, r.arch) == self._target]
+            if not found or not found[0].preprocess:
+                raise TrialError("compile_error", "with these flags nvcc makes no cubin from PTX")
+            self._routes[key], self._env = found[0], listed.environment
+        return self._routes[key]
 
-    def _is_users(self, file: str) -> bool:
+    def _folders(self, command: Sequence[str]) -> list[Path]:
+        """The folders that a command of the preprocessor searches for headers."""
+        pairs = zip(["", *command], command, strict=False)
+        words = (word for before, word in pairs if before == "-isystem" or word.startswith("-I"))
+        return [(self._cwd / word.removeprefix("-I")).resolve() for word in words]
+
+    def _is_users(self, file: str, system: bool) -> bool:
+        """A library is the user's alike with -I and with -isystem, which CMake prefers."""
         path = (self._cwd / file).resolve()
-        return not any(path.is_relative_to(folder) for folder in self._toolkit)
+        if any(map(path.is_relative_to, self._toolkit)):
+            return False
+        return not system or any(map(path.is_relative_to, self._named))

@@ -48,12 +48,13 @@ def run(
                 raise
             process.returncode = code = os.waitstatus_to_exitcode(status)
         log.seek(0)
-        output = log.read().decode(errors="replace")
+        output = os.fsdecode(log.read())
     seconds = usage.ru_utime + usage.ru_stime
     if code < 0 and limit is not None and seconds > 0.9 * limit:
         raise TrialError("timeout", f"{name} ran past its limit of {math.ceil(limit)} s of CPU")
     if code < 0:
         raise TrialError("compile_error", f"{name} died: {signal.strsignal(-code)}")
     if code:
-        raise TrialError("compile_error", output.strip() or f"{name} exited with status {code}")
+        message = os.fsencode(output).decode(errors="replace").strip()
+        raise TrialError("compile_error", message or f"{name} exited with status {code}")
     return Finished(output, seconds)

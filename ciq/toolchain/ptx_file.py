@@ -35,6 +35,7 @@ class PtxFile:
         self.ptxas = ptxas
         self.version = ptxas.version
         self._options = [f"-arch={arch}", "-m64", *flags]
+        self.key = self.name
         data = read_file(source)
         self._unit = Unit({str(source): data}, digest(data))
 

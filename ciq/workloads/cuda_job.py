@@ -1,6 +1,5 @@
 """A CUDA kernel, compiled once by default and ready to be searched."""
 
-import functools
 import os
 from dataclasses import asdict
 from pathlib import Path
@@ -20,7 +19,6 @@ from ciq.measure.bench import Bench, Case
 from ciq.measure.check import Tolerance
 from ciq.ptx import names
 from ciq.ptx.entry import slots
-from ciq.ptx.module import Module, without_comments
 from ciq.toolchain import ptx_file
 from ciq.toolchain.cache import StageCache
 from ciq.toolchain.choose import choose
@@ -205,17 +203,7 @@ class CudaJob(Job):
         others = assembler.available(spec._ptxas, front_end.ptxas, driver)
         cache = StageCache(scratch)
         compiler = KernelCompiler(front_end, spec._kernel or "", cache, spec._defines, others)
-        entries = compiler.untouched(base).entries
-        wanted = compiler.name(base)
-        absent = wanted != compiler.kernel or not names.matching(wanted, entries)
-        outline = compiler.outline(base) if "<" in wanted and absent else None
-        if outline and outline.kernels:
-            compiler.instantiate = True
-            entries = compiler.untouched(base).entries
-        else:
-            entry = names.resolve(None if spec._kernel is None else wanted, entries)
-            compiler.kernel = spec._kernel or names.demangle(entry)
-        return compiler, len(entries) - 1
+        return compiler, compiler.find_kernel(base)
 
     def _read_signature(self) -> Signature:
         entry = self._default.module.entries[self._default.entry]
@@ -237,13 +225,12 @@ class CudaJob(Job):
 
     def _target(self, config: Config, compiled: Compiled) -> dict[str, Any]:
         compiler, front_end = self._compiler, self._compiler.front_end
-        outline = compiler.outline(config)
         return {
             "kind": "cuda",
             "kernel": names.readable(compiled.entry),
             "entry": compiled.entry,
             "source": self._spec._source.name,
-            "tokens": outline.token_hash if outline else self._ptx_tokens,
+            **asdict(compiler.fingerprint(config)),
             "defines": compiler.macros(config),
             "flags": self._spec._flags,
             "arch": self._arch,
@@ -254,9 +241,3 @@ class CudaJob(Job):
             },
             "gpu": self._gpu.name if self.measurer and self._gpu else None,
         }
-
-    @functools.cached_property
-    def _ptx_tokens(self) -> str:
-        module: Module = self._default.module.without_lines()
-        texts = (without_comments(item.text) for item in module.reached_from(self._default.entry))
-        return digest(*(word for text in texts for word in text.split()))
