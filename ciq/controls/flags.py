@@ -41,6 +41,7 @@ FLAGS = {
     "load_cache": Flag(("--def-load-cache", "-dlcm"), ("cg", "cs"), 0.1),
     "store_cache": Flag(("--def-store-cache", "-dscm"), ("cg", "cs", "wt"), 0.1),
 }
+_OVERRIDDEN_BY_FAST_COMPILE = ("opt_level", "expensive_opts")  # ptxas refuses them together.
 
 
 def discover(
@@ -63,10 +64,8 @@ def discover(
 
 def arguments(config: Config, tool: str) -> list[str]:
     """The command-line options for "front end" or "ptxas"."""
-    chosen = {name: flag for name, flag in FLAGS.items() if name in config and flag.tool == tool}
-    if "fast_compile" in config:
-        chosen.pop("opt_level", None)  # It sets a level of its own, and ptxas refuses another.
-    return [flag.argument(config[name]) for name, flag in chosen.items()]
+    chosen = config.keys() - (_OVERRIDDEN_BY_FAST_COMPILE if "fast_compile" in config else ())
+    return [f.argument(config[n]) for n, f in FLAGS.items() if n in chosen and f.tool == tool]
 
 
 def promises(config: Config) -> list[str]:

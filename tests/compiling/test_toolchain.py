@@ -135,6 +135,14 @@ def test_every_value_of_every_flag_is_accepted():
                 assert built.machine_code != default.machine_code
 
 
+@pytest.mark.parametrize("level", flags.FLAGS["fast_compile"].values)
+def test_fast_compile_goes_with_every_other_flag(level):
+    made = compiler(write("k.cu", "__global__ void k(float* p) { *p /= p[1]; }"))
+    config = {name: flag.values[0] for name, flag in flags.FLAGS.items()} | {"fast_compile": level}
+    options = made.compile(config | {"shared_spills": True}, (32, 1, 1)).ptxas_options
+    assert f"--Ofast-compile={level}" in options
+
+
 def test_a_flag_needs_its_promise_and_yields_to_the_users_own():
     def offered(*arguments):
         return {control.key for control in flags.discover(*arguments)}
