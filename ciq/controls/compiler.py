@@ -133,13 +133,14 @@ class KernelCompiler:
 
     def sites(self, config: Config) -> Sites:
         """The kernel's PTX with no control applied, traced to its source."""
-        options = self._defines(config)
-        unit = self.front_end.read(options, self.cache)
-        outline = self._outline(unit)
-        module = Module.parse(self._translate(config, unit, options, [], True, self.cache).text)
-        entry = self.entry(module, config)
-        called = [item for item in module.reached_from(entry) if item.kind == "func"]
-        return Sites(module.entries[entry], outline, called)
+        module, outline = self._traced(config)
+        return Sites(module.entries[self.entry(module, config)], outline)
+
+    def called(self, config: Config) -> list[Sites]:
+        """The like for each function that the kernel calls, and that is not inlined."""
+        module, outline = self._traced(config)
+        reached = module.reached_from(self.entry(module, config))
+        return [Sites(item, outline) for item in reached if item.kind == "func"]
 
     def compile(self, config: Config, block: Block | None, fresh: bool = False) -> Compiled:
         """With `fresh`, every stage runs. Otherwise one from the cache counts at its first cost."""
@@ -189,6 +190,12 @@ class KernelCompiler:
                 name = self.entry(others, config)
                 module = splice(others, named_like(module, others), name)
         return module, name, seconds
+
+    def _traced(self, config: Config) -> tuple[Module, Outline | None]:
+        options = self._defines(config)
+        unit = self.front_end.read(options, self.cache)
+        ptx = self._translate(config, unit, options, [], True, self.cache)
+        return Module.parse(ptx.text), self._outline(unit)
 
     def _untouched(
         self, config: Config, cache: StageCache, have: Unit | None = None

@@ -1,6 +1,7 @@
 """The loops family: an unroll factor for each loop of the source."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from ciq.controls.keys import by_site
@@ -21,14 +22,17 @@ def valid(value: Any) -> bool:
     return value == FULL or (type(value) is int and 1 <= value <= 1024)
 
 
-def discover(sites: Sites) -> list[Control]:
-    """A control for each loop that left an instruction in the kernel, and can take a pragma."""
+def discover(sites: Sites, called: Sequence[Sites] = ()) -> list[Control]:
+    """A control for each loop that left an instruction in the kernel, and can take a pragma.
+
+    `called` are the functions that the compiler has not inlined.
+    """
     outline = sites.outline
     if outline is None:
         return []
     work: Counter[str] = Counter()
     kept: set[str] = set()
-    for function in (sites, *sites.called):
+    for function in (sites, *called):
         kept.update(function.loop_sites)
         for line, frequency in zip(function.lines, function.frequencies, strict=True):
             for key in function.source_loops(line):

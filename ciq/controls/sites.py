@@ -1,7 +1,6 @@
 """A kernel's PTX, with each instruction traced to its statement, its loop and its weight."""
 
 from collections import Counter
-from collections.abc import Iterable
 from functools import cached_property
 
 from ciq.ptx import body
@@ -19,13 +18,11 @@ class Sites:
     """`outline` is that of the tagged source behind `entry`, or None for PTX input, whose sites
     are its own loops and accesses, counted from the top."""
 
-    def __init__(self, entry: Item, outline: Outline | None, called: Iterable[Item] = ()) -> None:
+    def __init__(self, entry: Item, outline: Outline | None) -> None:
         self.entry = entry
         self.outline = outline
         self.lines = body.parse(entry.body)
         self.loops = body.loops(self.lines)
-        self.called = [Sites(function, outline) for function in called]
-        """The functions that the compiler has not inlined."""
 
     def statements(self, line: Line) -> list[Statement]:
         """The user's statement behind an instruction, then those that it was inlined into."""

@@ -16,6 +16,7 @@ WORK = "/ciq-work"
 """Stands for a stage's temporary folder. A dry run does not touch it."""
 
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)")
+_REDIRECTION = re.compile(r" > \S+ 2>\S+\s*$")  # With --threads, nvcc collects each one's output.
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def dry_run(nvcc: Path, arguments: Sequence[str], cwd: Path) -> DryRun:
         if assignment := _ASSIGNMENT.fullmatch(line[3:]) if line.startswith("#$ ") else None:
             env[assignment[1]] = assignment[2].strip()
         elif line.startswith("#$ ") and not line.startswith(("#$ rm ", "#$ --")):
-            commands.append(_words(line[3:], env))
+            commands.append(_words(_REDIRECTION.sub("", line[3:]), env))
 
     makers = {value_of(command, "-o"): command for command in commands}
     assemblers = [c for c in commands if Path(c[0]).name == "ptxas" and "-o" in c]

@@ -67,7 +67,8 @@ class Survey:
         names = [(declared[i].name if declared else "") or f"arg{i}" for i in range(count)]
         capability = int(re.sub(r"\D", "", self.arch))
         accesses = memory.discover(sites, names, capability, self.default.module.version)
-        return [*loops.discover(sites), *accesses, *scheduling.discover(sites)]
+        unrolling = loops.discover(sites, self.compiler.called(self.base))
+        return [*unrolling, *accesses, *scheduling.discover(sites)]
 
     def _contexts(self, found: list[Control], kept_loops: list[Control]) -> list[Config]:
         """The default; builds with more freedom and longer loops; and one short of registers."""

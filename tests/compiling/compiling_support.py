@@ -57,7 +57,8 @@ def site_controls(made):
     sites = made.sites({})
     names = [f"arg{number}" for number in range(len(slots(sites.entry)))]
     accesses = memory.discover(sites, names, 90, made.untouched({}).version)
-    return with_distinct_names([*loops.discover(sites), *accesses, *scheduling.discover(sites)])
+    unrolling = loops.discover(sites, made.called({}))
+    return with_distinct_names([*unrolling, *accesses, *scheduling.discover(sites)])
 
 
 def kernel_controls(made, whole_module):

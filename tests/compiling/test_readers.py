@@ -158,6 +158,9 @@ def test_damaged_ptx_is_read_or_refused(data):
         def sites(self, config):
             return Sites(kernel, None)
 
+        def called(self, config):
+            return []
+
         def untouched(self, config):
             return module
 
