@@ -1,11 +1,14 @@
 """Showing how a search is going: a live line in a terminal, plain lines otherwise."""
 
+import contextlib
+import sys
 import time
 from collections.abc import Iterable, Sequence
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Column
 
 from ciq.core.objective import Objective, show
 from ciq.core.trial import Trial
@@ -17,15 +20,22 @@ class Display:
     """Writes to standard error, unless it is not `enabled`."""
 
     def __init__(self, enabled: bool) -> None:
-        self._console = Console(stderr=True, quiet=not enabled, markup=False, highlight=False)
-        self._live = enabled and self._console.is_terminal
-        text = TextColumn("{task.description}", markup=False)
-        columns = SpinnerColumn(), TimeElapsedColumn(), BarColumn(20), text
-        self._bar = Progress(*columns, console=self._console, transient=True, refresh_per_second=4)
+        console = Console(stderr=True, markup=False, highlight=False)
+        self._enabled = enabled
+        self._live = enabled and console.is_interactive
+        text = TextColumn("{task.description}", markup=False, table_column=Column(ratio=1))
+        self._bar = Progress(
+            *(SpinnerColumn(), TimeElapsedColumn(), BarColumn(12), text),
+            console=console,
+            transient=True,
+            expand=True,
+            refresh_per_second=4,
+            redirect_stdout=sys.stdout is not None and sys.stdout.isatty(),
+        )
         self._task = self._bar.add_task("", total=None)
         self._objectives: Sequence[Objective] = ()
         self._best: dict[str, float] = {}
-        self._done = self._failed = self._total = 0
+        self._done = self._shown = self._failed = self._total = 0
         self._printed = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -35,12 +45,14 @@ class Display:
 
     def __exit__(self, *exception: object) -> None:
         if self._live:
-            self._bar.stop()
+            with contextlib.suppress(OSError):
+                self._bar.stop()
 
     def stage(self, text: str) -> None:
+        if self._done > self._shown:
+            self._print_status()
         self._bar.update(self._task, description=text)
-        if not self._live:
-            self._console.print(text, soft_wrap=True)
+        self._print(text)
 
     def search(self, objectives: Sequence[Objective], total: int, earlier: Iterable[Trial]) -> None:
         self._objectives, self._total = objectives, total
@@ -53,8 +65,16 @@ class Display:
         if self._live:
             self._bar.update(self._task, completed=self._done, description=self._status())
         elif time.monotonic() - self._printed > _SECONDS_A_LINE:
-            self._printed = time.monotonic()
-            self._console.print(self._status(), soft_wrap=True)
+            self._print_status()
+
+    def _print_status(self) -> None:
+        self._printed, self._shown = time.monotonic(), self._done
+        self._print(self._status())
+
+    def _print(self, text: str) -> None:
+        if self._enabled and not self._live:
+            with contextlib.suppress(OSError, ValueError):  # A reader that left ends no search.
+                print(text, file=sys.stderr, flush=True)
 
     def _count(self, trial: Trial) -> None:
         self._done += 1

@@ -3,27 +3,33 @@
 import os
 import platform
 import time
-from contextlib import closing
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, closing, suppress
 from importlib.metadata import version
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pymoo.core.algorithm import Algorithm
 
 import ciq
-from ciq.core.errors import CiqError, whole_number
+from ciq.core import conditions
+from ciq.core.errors import CiqError, TrialError, as_path, positive_number, whole_number
 from ciq.core.objective import Objectives
 from ciq.core.space import plain
 from ciq.core.trial import Trial
-from ciq.core.workload import Workload
+from ciq.core.workload import Build, Workload
+from ciq.execution.pipeline import OutOfTime
 from ciq.progress import Display
 from ciq.runs import results
-from ciq.runs.directory import Directory, new_folder, require_usable
+from ciq.runs.directory import Directory, new_folder, require_free
 from ciq.runs.record import ControlRecord, Finalist, Record
 from ciq.runs.run import Run
 from ciq.search import algorithms
 from ciq.search.confirm import Confirmation, confirm
 from ciq.search.problem import TuningProblem
+from ciq.stopping import sigterm_as_exit, time_limited
+
+_SAVING_SECONDS = 2.0  # For the ACFs of a search that is stopped.
+_OUT_OF_TIME = "the time limit was reached"
 
 
 def tune(
@@ -35,6 +41,7 @@ def tune(
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
     timeout: float | None = None,
+    time_limit: float | None = None,
     workers: int | None = None,
     progress: bool = True,
 ) -> Run:
@@ -42,8 +49,12 @@ def tune(
 
     `algorithm` is a name or any pymoo algorithm. `budget` counts distinct configurations, failed
     ones included. `timeout` is the seconds that a trial may take to build, and again to measure.
-    `workers` is how many builds run at once. The same call with the same `out` resumes, and a
-    larger budget extends. Without `out`, a new folder is made under `runs/`.
+    `time_limit` is the seconds that this call may take. `workers` is how many builds run at once.
+    The same call with the same `out` resumes, and a larger budget extends. Without `out`, a new
+    folder is made under `runs/`.
+
+    Ctrl-C and SIGTERM save the front so far, as unconfirmed, and then raise KeyboardInterrupt and
+    SystemExit.
     """
     started = time.monotonic()
     searcher = algorithms.create(algorithm)
@@ -54,25 +65,32 @@ def tune(
             "budget", algorithms.default_budget(searcher) if budget is None else budget
         ),
     }
-    if out is not None:
-        require_usable(Path(out))
-    with Display(progress) as display:
+    limit = None if time_limit is None else positive_number("time_limit", time_limit)
+    folder = None if out is None else as_path("out", out)
+    if folder is not None:
+        require_free(folder)
+    with sigterm_as_exit(), Display(progress) as display, ExitStack() as stack:
         display.stage("Building the default, and finding the controls")
-        with TuningProblem(workload, objectives, workers=workers, timeout=timeout) as problem:
-            record = _new_record(problem, workload, settings)
-            folder = new_folder(record.name) if out is None else Path(out)
-            with closing(Directory(folder, record, problem._space)) as directory:
-                if (
-                    directory.record.state == "finished"
-                    and record.budget <= directory.record.budget
-                ):
-                    return Run(folder)
-                directory.record.state, directory.record.budget = "searching", record.budget
-                directory.save()
-                try:
-                    return _search(problem, searcher, directory, display, started)
-                finally:
-                    problem.close()  # Before the journal, to which its threads write.
+        problem = TuningProblem(workload, objectives, workers=workers, timeout=timeout)
+        stack.enter_context(problem)
+        record = _new_record(problem, workload, settings)
+        directory = Directory(folder or new_folder(record.name), record, problem._space)
+        stack.enter_context(closing(directory))
+        stack.callback(problem._pipeline.close)  # Before the journal, to which its threads write.
+        if _is_complete(directory, record.budget):
+            display.stage(f"{directory.folder} is finished; a larger budget extends it")
+            return Run(directory.folder)
+        directory.record.state, directory.record.budget = "searching", record.budget
+        directory.save()
+        stack.enter_context(time_limited(problem._pipeline, started, limit))
+        return _Search(problem, directory, display, started).run(searcher)
+
+
+def _is_complete(directory: Directory, budget: int) -> bool:
+    record, count = directory.record, len(directory.trials)
+    exhausted = count < record.budget
+    finished = record.state == "finished" and record.confirmed_trials == count
+    return finished and (exhausted or budget <= count)
 
 
 def _new_record(problem: TuningProblem, workload: Workload, settings: dict[str, Any]) -> Record:
@@ -85,6 +103,7 @@ def _new_record(problem: TuningProblem, workload: Workload, settings: dict[str, 
         "numpy": version("numpy"),
         "system": platform.platform(),
         "workers": problem._pipeline.workers,
+        "timeout": problem._pipeline.timeout,
         "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
         "workload_file": getattr(workload, "_file", None),
     }
@@ -102,51 +121,111 @@ def _new_record(problem: TuningProblem, workload: Workload, settings: dict[str, 
     )
 
 
-def _search(
-    problem: TuningProblem,
-    searcher: Algorithm,
-    directory: Directory,
-    display: Display,
-    started: float,
-) -> Run:
-    record, ledger, space = directory.record, problem._ledger, problem._space
-    worked = [trial for trial in directory.trials if trial.ok]
+class _Search:
+    """One call's part of a search, up to its results however it ends."""
 
-    def on_trial(trial: Trial) -> None:
-        directory.append(trial)
-        display.trial(trial)
-        if trial.ok and not worked:
-            worked.append(trial)
+    def __init__(
+        self, problem: TuningProblem, directory: Directory, display: Display, started: float
+    ) -> None:
+        self._problem = problem
+        self._directory = directory
+        self._display = display
+        self._started = started
+        self._seconds = {"prepare": time.monotonic() - started}
+        problem._ledger.restore(directory.trials)
+        problem._ledger.on_trial = self._on_trial
+        self._earlier = problem._ledger.elapsed
 
-    ledger.on_trial = on_trial
-    ledger.restore(directory.trials)
-    resumed = f", resuming after {len(directory.trials)} trials" if directory.trials else ""
-    display.stage(f"Searching {len(space.controls)} controls of {record.name}{resumed}")
-    display.search(problem.objectives, min(record.budget, space.size), directory.trials)
-    prepared, before = time.monotonic(), problem._pipeline.busy_seconds()
-    earlier = ledger.elapsed
-    try:
-        record.ended = algorithms.run(searcher, problem, record.seed, record.budget)
-    except CiqError:
-        if directory.is_new and not worked:
-            problem.close()
-            directory.discard()
-        raise
-    trials = ledger.trials()
-    searched, after = time.monotonic(), problem._pipeline.busy_seconds()
-    display.stage("Confirming the finalists")
-    confirmation = confirm(problem, trials)
-    finalists = _finalists(problem, directory, confirmation)
-    record.notes = [*problem._job.notes, *confirmation.notes]
-    record.seconds = {
-        "prepare": prepared - started,
-        "search": searched - prepared,
-        **{f"search_{stage}": after[stage] - before[stage] for stage in after},
-        "search_waiting": problem._waited,
-        "confirm": time.monotonic() - searched,
-        "total": time.monotonic() - started + earlier,
-    }
-    return results.finish(directory, finalists)
+    def run(self, searcher: Algorithm) -> Run:
+        try:
+            self._search(searcher)
+            return self._confirm()
+        except CancelledError:
+            return self._stop(_OUT_OF_TIME)
+        except (KeyboardInterrupt, SystemExit) as signal:
+            self._stop("it was interrupted")
+            count, folder = len(self._directory.trials), self._directory.folder
+            signal.add_note(f"{count} trials and their front are in {folder}, which can be resumed")
+            raise
+
+    def _on_trial(self, trial: Trial) -> None:
+        self._directory.append(trial)
+        self._display.trial(trial)
+
+    def _search(self, searcher: Algorithm) -> None:
+        problem, directory, record = self._problem, self._directory, self._directory.record
+        space, earlier = problem._space, list(directory.trials)
+        where = f"{directory.folder}" + (f", after {len(earlier)} trials" if earlier else "")
+        self._display.stage(f"Searching {len(space.controls)} controls of {record.name} ({where})")
+        size = len(space.listed) if space.listed else space.size
+        self._display.search(problem.objectives, min(record.budget, size), earlier)
+        start, before = time.monotonic(), problem._pipeline.busy_seconds()
+        try:
+            record.ended = algorithms.run(searcher, problem, record.seed, record.budget)
+        except OutOfTime:
+            record.ended = _OUT_OF_TIME
+        except CiqError:
+            problem._pipeline.close()
+            only_default = directory.is_new and len(directory.trials) <= 1
+            if not directory.failure and (only_default or not self._worked()):
+                directory.discard()
+            raise
+        if len(problem._ledger.trials()) < len(problem._ledger):  # It waits for those in flight.
+            record.ended = _OUT_OF_TIME
+        after = problem._pipeline.busy_seconds()
+        self._seconds |= {
+            "search": time.monotonic() - start,
+            **{f"search_{stage}": after[stage] - before[stage] for stage in after},
+            "search_waiting": problem._waited,
+        }
+
+    def _confirm(self) -> Run:
+        if not self._worked():
+            return self._stop(_OUT_OF_TIME)
+        self._display.stage("Confirming the finalists")
+        record, start = self._directory.record, time.monotonic()
+        trials = self._problem._ledger.trials()
+        confirmation = confirm(self._problem, trials)
+        record.finalists = _finalists(self._problem, self._directory, confirmation)
+        record.notes = [*self._problem._job.notes, *confirmation.notes]
+        record.unconfirmed = {}
+        record.confirmed_trials = len(self._directory.trials)
+        self._seconds["confirm"] = time.monotonic() - start
+        return self._finish("stopped" if record.ended == _OUT_OF_TIME else "finished")
+
+    def _stop(self, why: str) -> Run:
+        """End all work, and save the front of the search's own readings."""
+        problem, directory = self._problem, self._directory
+        problem._pipeline.close()
+        self._display.stage("Stopping, and saving the front so far")
+        directory.record.ended = why
+        run = Run(directory.folder, directory.record)
+        trials = {trial.number: trial for trial in directory.trials}
+        deadline = time.monotonic() + _SAVING_SECONDS
+        job, space = problem._job, problem._space
+        if run._confirmed:
+            return self._finish("stopped")
+        readings = [trial.outcome.values for trial in directory.trials]
+        directory.record.notes = [*job.notes, *conditions.notes(readings, [])]
+        for number in run.front["trial"]:
+            outcome, config = trials[number].outcome, space.config(trials[number].genes)
+            with suppress(CiqError, TrialError):
+                build = Build(outcome.values)
+                if outcome.machine_code:  # There is code to put beside the ACF, most often cached.
+                    build = job.builder.build(job.pack(config), False)
+                results.write_unconfirmed(directory, number, job.ship(space, config, build))
+            if time.monotonic() > deadline:
+                break
+        return self._finish("stopped")
+
+    def _finish(self, state: Literal["stopped", "finished"]) -> Run:
+        record = self._directory.record
+        total = time.monotonic() - self._started + self._earlier
+        record.seconds = self._seconds | {"total": total}
+        return results.finish(self._directory, state)
+
+    def _worked(self) -> bool:
+        return any(trial.ok for trial in self._directory.trials)
 
 
 def _finalists(

@@ -6,7 +6,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from ciq.core.errors import CiqError
+from ciq.core.errors import CiqError, describe
 
 _PIPED_WIDTH = 160
 
@@ -29,12 +29,12 @@ def load_workload(file: Path) -> Any:
         defined = runpy.run_path(path, run_name="<workload>")
     except CiqError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
         place = f"{file}, line {lines[-1]}" if lines else str(file)
-        raise CiqError(f"{place}: {type(error).__name__}: {error}") from None
+        raise CiqError(f"{place}: {describe(error)}") from None
     workload: Any = defined.get("workload")
-    if not isinstance(workload, Workload):
+    if not isinstance(workload, Workload) or isinstance(workload, type):
         raise CiqError(f"{file} must define `workload`, such as a ciq.CudaKernel")
     vars(workload)["_file"] = path  # It goes on record, so that `ciq explain` can find it.
     return workload

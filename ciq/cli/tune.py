@@ -55,6 +55,7 @@ def tune(
     ] = None,
     seed: Seed = 0,
     timeout: Annotated[float | None, Option(help="Seconds for one trial.")] = None,
+    time_limit: Annotated[float | None, Option(help="Seconds for the whole command.")] = None,
     workers: Workers = None,
     compile_only: Annotated[
         bool, Option("--compile-only", help="Run nothing: tune what the compiler reports.")
@@ -95,7 +96,7 @@ def tune(
             )
     names = names or (list(BY_COMPILING) if compile_only else None)
     settings = {"objectives": names, "budget": budget, "seed": seed, "workers": workers}
-    _tune(workload, algorithm, out=out, timeout=timeout, **settings)
+    _tune(workload, algorithm, out=out, timeout=timeout, time_limit=time_limit, **settings)
 
 
 def show(directory: Annotated[Path, Argument(help="A run directory.")]) -> None:
@@ -108,9 +109,9 @@ def show(directory: Annotated[Path, Argument(help="A run directory.")]) -> None:
 def _tune(workload: Any, algorithm: str, **settings: Any) -> None:
     try:
         run = ciq.tune(workload, algorithm, **settings)
-    except KeyboardInterrupt:
-        typer.echo("Stopped. The same command with the same --out resumes.", err=True)
-        raise typer.Exit(130) from None
+    except (KeyboardInterrupt, SystemExit) as signal:
+        typer.echo(": ".join(["Stopped", *getattr(signal, "__notes__", ())]), err=True)
+        raise SystemExit(getattr(signal, "code", 130)) from None
     show(run.path)
 
 

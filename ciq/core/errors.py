@@ -1,8 +1,10 @@
 """The two kinds of failure: of the whole job, and of one candidate."""
 
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any, Literal
 
 Status = Literal["ok", "compile_error", "timeout", "crash", "fault", "wrong_output", "error"]
@@ -28,6 +30,11 @@ class SpoiltError(TrialError):
     """The worker's state is damaged, perhaps by an earlier candidate. Its status is "fault"."""
 
 
+def describe(error: BaseException) -> str:
+    """An exception's type and message."""
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> CiqError:
     """The error for a name that is not one of `known`, with the likeliest correction."""
     names = list(known)
@@ -42,6 +49,13 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise CiqError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return int(value)
+
+
+def as_path(name: str, value: Any) -> Path:
+    """`value` as a path with `~` expanded, or an error that names the setting."""
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in str(value):
+        raise CiqError(f"{name} must be a path, not {value!r}")
+    return Path(os.path.expanduser(value))
 
 
 def positive_number(name: str, value: Any) -> float:

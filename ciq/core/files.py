@@ -1,20 +1,26 @@
 """Writing files whole or not at all, and reading versioned JSON."""
 
-import json
+import contextlib
 import os
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
 
 from ciq.core.errors import CiqError
 
 Model = TypeVar("Model", bound=BaseModel)
 
 
+def partial_of(path: Path) -> Path:
+    """Where `write_whole` puts a file until it is complete."""
+    return path.with_name(f".{path.name}.partial")
+
+
 def write_whole(path: Path, content: str | bytes) -> None:
     """Replace a file in one step, so that no reader and no crash sees half of it."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = partial_of(path)
     try:
         with open(partial, "wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
@@ -22,8 +28,10 @@ def write_whole(path: Path, content: str | bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
         raise CiqError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
 
 
 def read_versioned(path: Path, model: type[Model], name: str, newest: int, limit: int) -> Model:
@@ -36,8 +44,8 @@ def read_versioned(path: Path, model: type[Model], name: str, newest: int, limit
     if len(data) > limit:
         raise CiqError(f"{path} is larger than {limit >> 20} MB, the limit of a {name} file")
     try:
-        content = json.loads(data)
-    except (ValueError, RecursionError) as error:
+        content = from_json(data)  # It refuses to nest deeper than 200 levels.
+    except ValueError as error:
         raise CiqError(f"{path} is not a {name} file: it is not JSON ({error})") from None
     if not isinstance(content, dict) or content.get("format") != name:
         raise CiqError(f"{path} is not a {name} file")
@@ -46,8 +54,14 @@ def read_versioned(path: Path, model: type[Model], name: str, newest: int, limit
         raise CiqError(f"{path} has format version {version!r}; this ciq reads up to {newest}")
     try:
         return model.model_validate(content)
+    except CiqError as error:
+        raise CiqError(f"{path} is not valid: {error}") from None
     except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "the file"
-        reason = first["msg"].removeprefix("Value error, ")
-        raise CiqError(f"{path} is not valid: {place}: {reason}") from None
+        raise CiqError(f"{path} is not valid: {first_fault(error)}") from None
+
+
+def first_fault(error: ValidationError) -> str:
+    first = error.errors(include_url=False, include_input=False)[0]
+    place = ".".join(map(str, first["loc"]))
+    reason = first["msg"].removeprefix("Value error, ")
+    return f"{place:.200}: {reason:.300}" if place else reason[:300]

@@ -1,6 +1,6 @@
 """Objectives, and how their values are shown to people."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ciq.core.errors import CiqError
@@ -27,6 +27,8 @@ class Objective:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
             raise CiqError(f"an objective's name must be a non-empty string, not {self.name!r}")
+        if self.maximize not in (True, False) or not isinstance(self.unit, str):
+            raise CiqError(f"objective {self.name!r}: maximize must be a bool, and unit a string")
         if not self.unit:
             object.__setattr__(self, "unit", UNITS.get(self.name.partition("[")[0], ""))
 
@@ -41,6 +43,8 @@ Objectives = str | Objective | Iterable[str | Objective]
 
 def as_objectives(given: Objectives) -> tuple[Objective, ...]:
     """Objectives from names, objects, or a list of either."""
+    if isinstance(given, Mapping | set | frozenset) or not isinstance(given, Iterable | Objective):
+        raise CiqError(f"objectives must be a list of names or ciq.Objective, not {given!r}")
     items = [given] if isinstance(given, str | Objective) else list(given)
     objectives = tuple(o if isinstance(o, Objective) else Objective(o) for o in items)
     names = [o.name for o in objectives]

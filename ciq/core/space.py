@@ -2,10 +2,12 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from ciq.core.errors import CiqError
@@ -50,18 +52,29 @@ def parameter(name: str, values: Any, key: str | None = None) -> Control:
     """A control of the user's own, checked."""
     if not isinstance(name, str) or not name:
         raise CiqError(f"a parameter's name must be a non-empty string, not {name!r}")
-    if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__len__"):
-        raise CiqError(f"parameter {name!r} needs a list or range of values, not {values!r}")
-    if not 1 <= len(values) <= MAX_CHOICES:
-        raise CiqError(f"parameter {name!r} has {len(values)} values; give 1 to {MAX_CHOICES}")
-    choices = tuple(sorted(values, key=spelling) if isinstance(values, Set) else values)
-    if len({spelling(choice) for choice in choices}) < len(choices):
-        raise CiqError(f"parameter {name!r} lists a value twice, or two that print alike")
+    try:
+        if isinstance(values, str | bytes | Mapping):
+            raise TypeError
+        choices = tuple(islice(values, MAX_CHOICES + 1))
+    except TypeError:
+        raise CiqError(
+            f"parameter {name!r} needs a list or range of values, not {values!r}"
+        ) from None
+    if not 1 <= len(choices) <= MAX_CHOICES:
+        count = "too many" if choices else "no"
+        raise CiqError(f"parameter {name!r} has {count} values; give 1 to {MAX_CHOICES:,}")
+    if isinstance(values, set | frozenset):
+        choices = tuple(sorted(choices, key=spelling))
+    text, count_alike = Counter(map(spelling, choices)).most_common(1)[0]
+    if count_alike > 1:
+        raise CiqError(f"parameter {name!r} lists {text:.60} twice, or two values that print so")
     return Control(name, key or name, choices)
 
 
 def plain(value: Any) -> Any:
     """`value` as JSON can hold it. Other objects become their names."""
+    if type(value) in (int, str):
+        return value
     if isinstance(value, Enum):
         return str(value)
     if isinstance(value, float):
@@ -74,6 +87,8 @@ def plain(value: Any) -> Any:
         return plain(value.tolist())
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(plain, value), key=json.dumps)
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     return str(value)
@@ -123,12 +138,13 @@ class Space:
         genes = list(self.default)
         for name, value in changes.items():
             position, indices = self._index[name]
-            genes[position] = indices[json.dumps(value)]
+            genes[position] = indices[repr(value)]
         return tuple(genes)
 
     @cached_property
     def _index(self) -> dict[str, tuple[int, dict[str, int]]]:
-        return {
-            control.name: (position, {spelling(v): i for i, v in enumerate(control.choices)})
-            for position, control in enumerate(self.controls)
-        }
+        def indices(control: Control) -> dict[str, int]:
+            as_read = json.loads(spelling(control.choices))
+            return {repr(choice): index for index, choice in enumerate(as_read)}
+
+        return {c.name: (position, indices(c)) for position, c in enumerate(self.controls)}

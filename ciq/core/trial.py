@@ -1,12 +1,22 @@
 """One evaluated configuration."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ciq.core.errors import Status
+from ciq.core.errors import CiqError, Status
 from ciq.core.space import Genes
 
 COLUMNS = ("trial", "generation", "status", "reason", "machine_code", "reused", "elapsed")
 """The columns of a table of trials that are neither objectives nor controls."""
+
+
+def require_distinct_columns(names: Iterable[str]) -> None:
+    """Objectives and controls share the tables of trials and of the front with other columns."""
+    seen = {*COLUMNS, "acf", "confirmed"}
+    for name in names:
+        if name in seen:
+            raise CiqError(f"{name!r} already names another column of the results; rename it")
+        seen.add(name)
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,10 @@ class Job(ABC):
     def seed(self, seed: int) -> None:  # noqa: B027
         """Take the seed of the search, for what the job itself leaves to chance."""
 
+    def pack(self, config: Config) -> Config:
+        """A configuration in the form that the builder takes, which plain pickle can carry."""
+        return config
+
     def details(self) -> dict[str, Any]:
         """More facts for the record, which may differ when a search resumes."""
         return {}

@@ -1,41 +1,39 @@
 """The program that a worker process runs: hold one object, and answer calls of its methods."""
 
 import contextlib
-import fcntl
 import os
 import pickle
-import signal
+import select
 import sys
 import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from ciq.core.errors import CiqError, TrialError
+from ciq.core import cleanup
+from ciq.core.errors import CiqError, TrialError, describe
 
 
-def _die_with_parent(lifeline: int) -> None:
-    """Have the kernel kill this process group when the parent's end of `lifeline` closes.
-
-    That needs no thread here, so it works even in a C call that never returns, and it takes the
-    compilers along.
-    """
-    with contextlib.suppress(OSError):
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())  # A worker leads its own group.
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-
-def _describe(error: BaseException) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
+def _failure(error: BaseException) -> TrialError:
+    frame = traceback.extract_tb(error.__traceback__, limit=-1)[0]
+    # Code that was sent by value has lost its file's name.
+    place = frame.name if frame.filename.startswith("<") else Path(frame.filename).name
+    return TrialError("error", f"{describe(error)} (in {place}, line {frame.lineno})")
 
 
 def main() -> None:
     channel, lifeline, niceness = map(int, sys.argv[1:4])
+    if scratch := sys.argv[4]:
+        cleanup.adopt(Path(scratch))
+    del sys.argv[1:]
     for descriptor in (channel, lifeline):
         os.set_inheritable(descriptor, False)
-    _die_with_parent(lifeline)
+    pid = os.getpid()
+    cleanup.tie(lifeline, pid)  # A worker leads its own group, so what it starts dies with it.
+    watch = select.poll()
+    watch.register(lifeline)
+    if watch.poll(0):  # The parent died first.
+        return
     os.nice(niceness)
     with contextlib.suppress(OSError):  # Short of memory, lose a trial and not the search.
         Path("/proc/self/oom_score_adj").write_text("1000")
@@ -56,5 +54,7 @@ def main() -> None:
         except (CiqError, TrialError) as error:
             reply = error
         except BaseException as error:
-            reply = TrialError("error", _describe(error))
+            reply = _failure(error)
+        if os.getpid() != pid:  # The user's code forked. A second answer would go to the next call.
+            os._exit(0)
         connection.send(reply)

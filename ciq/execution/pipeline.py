@@ -1,11 +1,16 @@
 """Builds on many cores, feeding one measurement at a time."""
 
+import errno
+import math
+import os
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from ciq.core import cleanup
 from ciq.core.errors import SpoiltError, TrialError
 from ciq.core.space import Config
 from ciq.core.trial import Outcome
@@ -19,6 +24,10 @@ U = TypeVar("U")
 
 _REASON_CHARACTERS = 2000
 _BUILD_NICENESS = 10  # The process that feeds the GPU must never wait for a core.
+
+
+class OutOfTime(Exception):
+    """A trial was not started, because the time for searching had passed."""
 
 
 def settle(future: Future[T]) -> T | TrialError:
@@ -56,7 +65,8 @@ def completed(value: T) -> Future[T]:
 
 def _outcome(result: dict[str, float] | TrialError) -> Outcome:
     if isinstance(result, TrialError):
-        return Outcome(result.status, result.reason[:_REASON_CHARACTERS])
+        reason = result.reason[:_REASON_CHARACTERS]
+        return Outcome(result.status, reason.encode(errors="backslashreplace").decode())
     return Outcome(values=result)
 
 
@@ -65,7 +75,10 @@ class Pipeline:
 
     def __init__(self, job: Job, workers: int, timeout: float) -> None:
         self.workers = workers
-        self._timeout = timeout
+        self.timeout = timeout
+        self.deadline = math.inf
+        """The time, by `time.monotonic`, after which `evaluate` starts no more work."""
+        self._job = job
         self._lock = threading.Lock()
         self._measured: dict[str, Future[Outcome]] = {}
         niceness = _BUILD_NICENESS if job.measurer else 0
@@ -93,23 +106,27 @@ class Pipeline:
         return {"build": self._builders.busy_seconds, "measure": measuring}
 
     def build(self, config: Config, fresh: bool = False) -> Future[Build]:
-        return self._builders.submit(lambda w: w.call("build", (config, fresh), self._timeout))
+        return self._submit(config, fresh, math.inf)
 
     def build_all(self, configs: Sequence[Config]) -> list[Build | TrialError]:
         if self.facts.done():
             self.facts.result()  # Report a measurer that could not start without more delay.
         return [settle(future) for future in [self.build(config) for config in configs]]
 
-    def measure(self, build: Build, confirming: bool = False) -> Future[dict[str, float]]:
+    def measure(
+        self, build: Build, confirming: bool = False, deadline: float = math.inf
+    ) -> Future[dict[str, float]]:
         if self._measurer is None:
             return completed({})
 
         def attempt(worker: Worker) -> dict[str, float]:
             if confirming:  # New inputs and their reference are not on a trial's clock.
                 worker.call("renew", (), START_SECONDS)
-            return worker.call("measure", (build, confirming), self._timeout)
+            return worker.call("measure", (build, confirming), self.timeout)
 
         def task(worker: Worker) -> dict[str, float]:
+            if time.monotonic() > deadline:
+                raise OutOfTime
             try:
                 return attempt(worker)
             except SpoiltError:
@@ -118,7 +135,7 @@ class Pipeline:
         return self._measurer.submit(task)
 
     def evaluate(self, config: Config) -> Future[Outcome]:
-        return then(self.build(config), self._after_build)
+        return then(self._submit(config, False, self.deadline), self._after_build)
 
     def remember(self, outcome: Outcome) -> None:
         """Take over a measurement from an earlier part of the same search."""
@@ -130,18 +147,39 @@ class Pipeline:
             self._measurer.close()
         self._builders.close()
 
+    def _submit(self, config: Config, fresh: bool, deadline: float) -> Future[Build]:
+        def task(worker: Worker) -> Build:
+            if time.monotonic() > deadline:
+                raise OutOfTime
+            return worker.call("build", (self._job.pack(config), fresh), self.timeout)
+
+        return self._builders.submit(task)
+
     def _after_build(self, build: Build | TrialError) -> Outcome | Future[Outcome]:
         if isinstance(build, TrialError):
+            if build.status == "compile_error" or os.strerror(errno.ENOSPC) in build.reason:
+                cleanup.require_room()
             return _outcome(build)
+        if self._measurer is None and not build.machine_code:
+            return self._sound(Outcome(values=build.values))
         with self._lock:
             earlier = self._measured.get(build.machine_code or "")
-            measured = earlier or then(self.measure(build), _outcome)
+            measured = earlier or then(self.measure(build, deadline=self.deadline), _outcome)
             if build.machine_code:
                 self._measured[build.machine_code] = measured
         values, code = build.values, build.machine_code
 
         def merge(outcome: Any) -> Outcome:
             merged = {**outcome.values, **values}
-            return replace(outcome, values=merged, machine_code=code, reused=earlier is not None)
+            reused = earlier is not None
+            return self._sound(replace(outcome, values=merged, machine_code=code, reused=reused))
 
         return then(measured, merge)
+
+    def _sound(self, outcome: Outcome) -> Outcome:
+        """The outcome with finite values only. It has failed if it then lacks an objective."""
+        values = {name: float(v) for name, v in outcome.values.items() if math.isfinite(v)}
+        missing = [o.name for o in self._job.objectives if o.name not in values]
+        if missing and outcome.status == "ok":
+            outcome = replace(outcome, status="error", reason=f"it has no {missing[0]}")
+        return replace(outcome, values=values)

@@ -7,9 +7,7 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-import cloudpickle
-
-from ciq.core.errors import CiqError
+from ciq.execution import pickling
 from ciq.execution.worker import Worker
 
 T = TypeVar("T")
@@ -20,13 +18,7 @@ class Pool:
     """`size` workers, each with a copy of `service` and a thread that waits for it."""
 
     def __init__(self, service: object, size: int, niceness: int = 0) -> None:
-        try:
-            pickled = cloudpickle.dumps(service)
-        except Exception as error:
-            raise CiqError(
-                f"the workload cannot be sent to a worker process ({error}); "
-                "create files, locks and GPU objects inside its functions"
-            ) from None
+        pickled = pickling.dumps(service)
         self._workers = [Worker(pickled, niceness) for _ in range(size)]
         self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
         self._lock = threading.Lock()
@@ -56,6 +48,7 @@ class Pool:
             self._closed = True
         for worker in self._workers:
             worker.close()
+        for _ in self._threads:
             self._tasks.put(None)
         for thread in self._threads:
             if thread is not threading.current_thread():

@@ -2,24 +2,30 @@
 
 import contextlib
 import os
+import select
 import signal
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import CancelledError
-from multiprocessing.connection import Pipe, wait
+from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any
 
+from ciq.core import cleanup
 from ciq.core.errors import CiqError, TrialError
+from ciq.execution import memory
 
 START_SECONDS = 900.0
 """How long a worker may take to import, make its inputs and compute its reference."""
 
 _TAIL_BYTES = 400
+_WATCH_SECONDS = 0.1
+_FROM_OUTSIDE = (-signal.SIGHUP, -signal.SIGINT, -signal.SIGTERM, -signal.SIGKILL)
+_GRACE_SECONDS = 1.0
 # The worker imports from this process's path, so that both run the same ciq.
-_PROGRAM = "import sys; sys.path[:] = sys.argv[4:]; from ciq.execution.child import main; main()"
+_PROGRAM = "import sys; sys.path[:] = sys.argv[5:]; from ciq.execution.child import main; main()"
 _HOME = str(Path(__file__).parents[2])
 
 
@@ -36,7 +42,7 @@ class Worker:
         self._niceness = niceness
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
-        self._closed = False
+        self._closed = threading.Event()
         self._tail = b""
         self.greeting: Any = None
         """What the object's `start` method returned."""
@@ -68,7 +74,7 @@ class Worker:
     def close(self) -> None:
         """Kill the process for good. Safe from any thread; a call in progress is cancelled."""
         with self._lock:
-            self._closed = True
+            self._closed.set()
             self._kill()
 
     def stop(self) -> None:
@@ -89,13 +95,14 @@ class Worker:
 
     def _spawn(self) -> None:
         with self._lock:
-            if self._closed:
+            if self._closed.is_set():
                 raise CancelledError
             self._connection, theirs = Pipe()
             lifeline, self._lifeline = os.pipe()
             self._output, output = os.pipe()
+            os.set_blocking(self._output, False)
             passed = (theirs.fileno(), lifeline)
-            arguments = (*passed, self._niceness, *sys.path, _HOME)
+            arguments = (*passed, self._niceness, cleanup.root() or "", *sys.path, _HOME)
             try:
                 self._process = subprocess.Popen(
                     [sys.executable, "-c", _PROGRAM, *map(str, arguments)],
@@ -105,6 +112,11 @@ class Worker:
                     pass_fds=passed,
                     start_new_session=True,
                 )
+            except OSError as error:
+                self._connection.close()
+                os.close(self._lifeline)
+                os.close(self._output)
+                raise CiqError(f"cannot start a worker process: {error}") from None
             finally:
                 theirs.close()
                 os.close(lifeline)
@@ -112,30 +124,47 @@ class Worker:
 
     def _exchange(self, method: str, arguments: Any, timeout: float) -> Any:
         self._tail = b""
-        deadline = time.monotonic() + timeout
-        sources: list[Any] = [self._connection, self._output]
         try:
             self._connection.send((method, arguments))
-            while True:
-                left = deadline - time.monotonic()
-                ready = wait(sources, min(max(left, 0), 3600))
-                if self._output in ready and not self._read_output():
-                    sources.remove(self._output)
-                if self._connection in ready:
-                    reply = self._connection.recv()
-                    break
-                if left <= 0:
-                    raise TrialError("timeout", f"no result after {timeout:g} s")
+            self._wait(timeout)
+            reply = self._connection.recv()
         except (EOFError, OSError):
-            if self._closed:
+            if self._closed.is_set():
                 raise CancelledError from None
             raise self._death() from None
         if isinstance(reply, CiqError | TrialError):
             raise reply
         return reply
 
+    def _wait(self, timeout: float) -> None:
+        """Return when there is a reply to read. Meanwhile, watch the process and its output."""
+        assert self._process is not None
+        start = watched = time.monotonic()
+        sources = select.poll()
+        for source in (self._connection, self._output):
+            sources.register(source, select.POLLIN)
+        while True:
+            left = start + timeout - time.monotonic()
+            ready = dict(sources.poll(1000 * min(max(left, 0), _WATCH_SECONDS)))
+            if self._output in ready and not self._read_output():
+                sources.unregister(self._output)
+            if self._connection.fileno() in ready:
+                return
+            if left <= 0:
+                raise TrialError("timeout", f"no result after {timeout:g} s")
+            if time.monotonic() - watched >= _WATCH_SECONDS:
+                watched = time.monotonic()
+                if self._process.poll() is not None:  # A child of its own holds the channel open.
+                    raise EOFError
+                if held := memory.excess(self._process.pid):
+                    reason = f"the worker took {held / 1e9:.2g} GB, and memory was about to run out"
+                    raise TrialError("crash", reason)
+
     def _read_output(self) -> bool:
-        data = os.read(self._output, 1 << 16)
+        try:
+            data = os.read(self._output, 1 << 16)
+        except BlockingIOError:
+            return True
         self._tail = (self._tail + data)[-_TAIL_BYTES:]
         return bool(data)
 
@@ -145,10 +174,13 @@ class Worker:
             self._process.wait(1)
         self._kill()
         code = self._process.wait()
-        if wait([self._output], 0):
-            self._read_output()
+        # A scheduler signals all of a job's processes at once. That is no fault of the candidate.
+        if self._closed.wait(_GRACE_SECONDS if code in _FROM_OUTSIDE else 0):
+            raise CancelledError
+        self._read_output()
         if code == -signal.SIGPROF:  # The timer that limits a compiler inside the worker.
             return TrialError("timeout", "the compiler ran past its limit of CPU time")
         how = f"exited with status {code}" if code >= 0 else f"died: {signal.strsignal(-code)}"
+        how += ", perhaps for lack of memory" if code == -signal.SIGKILL else ""
         output = self._tail.decode(errors="replace").strip()
         return TrialError("crash", f"the worker {how}" + (f"; it said: {output}" if output else ""))

@@ -6,7 +6,9 @@ from ciq.core.errors import CiqError
 from ciq.core.space import DEFAULT, Control
 from ciq.replay.content import MAX_BYTES
 from ciq.replay.recording import Recording, Row, check_size, number
-from ciq.runs.record import JOURNAL, Record, read_journal
+from ciq.runs import journal
+from ciq.runs.journal import JOURNAL
+from ciq.runs.record import Record
 
 
 def read(folder: Path) -> Recording:
@@ -14,7 +16,7 @@ def read(folder: Path) -> Recording:
     record = Record.read(folder)
     if (folder / JOURNAL).is_file() and (folder / JOURNAL).stat().st_size > MAX_BYTES:
         raise CiqError(f"its {JOURNAL} is larger than {MAX_BYTES >> 20} MB, the limit")
-    trials = sorted(read_journal(folder), key=lambda trial: trial["trial"])
+    trials = sorted(journal.read(folder, record), key=lambda trial: trial["trial"])
     check_size(len(trials), len(record.space))
     controls = tuple(
         Control(c.name, c.name, tuple(c.choices), c.family, optional=c.choices[0] == DEFAULT)

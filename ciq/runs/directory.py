@@ -9,19 +9,21 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ciq.core.errors import CiqError
-from ciq.core.files import write_whole
+from ciq.core.files import partial_of, write_whole
 from ciq.core.space import Space
 from ciq.core.trial import Trial
-from ciq.runs.record import JOURNAL, RECORD, Record, journal_line, read_journal, trial_of
+from ciq.runs import journal
+from ciq.runs.identity import differences
+from ciq.runs.journal import JOURNAL
+from ciq.runs.record import MAX_BYTES, RECORD, Record
 
 _SYNC_SECONDS = 1.0
 
 
 def file_name(name: str) -> str:
-    return re.sub(r"[^\w.-]+", "_", name).strip(".")[:80] or "run"
+    return re.sub(r"[^\w.-]+", "_", name).strip(".")[:50] or "run"
 
 
 def new_folder(name: str) -> Path:
@@ -35,13 +37,40 @@ def new_folder(name: str) -> Path:
     return folder
 
 
-def require_usable(folder: Path) -> None:
+def require_free(folder: Path) -> None:
+    """Refuse early a folder that `Directory` would refuse whatever the search."""
+    with _writing(folder):
+        _require_usable(folder)
+        with contextlib.suppress(FileNotFoundError), open(folder / JOURNAL, "rb") as file:
+            _lock(file.fileno(), fcntl.LOCK_SH, folder)
+
+
+def _require_usable(folder: Path) -> None:
     """A search may write to a folder that is absent, empty, or a run directory."""
-    if folder.exists() and not (folder / RECORD).exists():
-        if not folder.is_dir():
-            raise CiqError(f"{folder} is a file; give a folder for the results")
-        if any(not path.name.endswith(".partial") for path in folder.iterdir()):
-            raise CiqError(f"{folder} is neither empty nor a run directory; choose another")
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise CiqError(f"{folder} is a file; give a folder for the results")
+    # A search that was killed as it began leaves an empty journal and half a record.
+    foreign = any(
+        path != partial_of(folder / RECORD) and (path.name != JOURNAL or path.stat().st_size)
+        for path in folder.iterdir()
+    )
+    if (folder / RECORD).exists():
+        Record.read(folder)
+    elif foreign:
+        raise CiqError(f"{folder} is neither empty nor a run directory; choose another")
+
+
+def _lock(descriptor: int, kind: int, folder: Path) -> None:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise CiqError(f"another search is writing to {folder}") from None
+    except OSError as error:
+        raise CiqError(
+            f"cannot lock {folder} ({error.strerror}); choose a file system that has locks"
+        ) from None
 
 
 @contextlib.contextmanager
@@ -52,95 +81,94 @@ def _writing(path: Path) -> Iterator[None]:
         raise CiqError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _differences(old: Any, new: Any, name: str) -> list[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        keys = dict.fromkeys([*old, *new])
-        return [d for key in keys for d in _differences(old.get(key), new.get(key), key)]
-    if old == new:
-        return []
-    name = {"tokens": "source", "code": "function's code"}.get(name, name.replace("_", " "))
-    return [f"{name} ({old}, now {new})" if len(f"{old}{new}") < 60 else name]
-
-
-def _identity(record: Record) -> dict[str, Any]:
-    fields = record.model_dump(mode="json", include={"workload", "algorithm", "seed"})
-    return fields | {
-        "algorithm": record.algorithm["name"],
-        "algorithm's settings": {k: v for k, v in record.algorithm.items() if k != "name"},
-        "objectives": [f"{o.name}{' (maximised)' * o.maximize}" for o in record.objectives],
-        "space": [(control.key, control.choices) for control in record.space],
-    }
-
-
 class Directory:
-    """Holds a folder for one search. The lock is the kernel's, so it ends with the process."""
+    """Holds a folder for one search.
+
+    The lock is the kernel's, so it ends with the process. It is on the journal, because a network
+    file system shares only the locks of files that are open for writing.
+    """
 
     def __init__(self, folder: Path, record: Record, space: Space) -> None:
         self.folder = folder
+        self.record = record
         self.space = space
         """The space under the names that the folder's files use."""
-        self._descriptors = contextlib.ExitStack()
+        self.trials: list[Trial] = []
+        """Those on record, in the order in which they ended."""
+        self.failure: CiqError | None = None
+        """Why the journal takes no more lines."""
+        self._journal: int | None = None
         self._synced = time.monotonic()
-        self._broken: CiqError | None = None
         try:
             with _writing(folder):
-                self._open(record)
+                self._open()
         except BaseException:
             self.close()
             raise
 
-    def _open(self, record: Record) -> None:
+    def _open(self) -> None:
+        _require_usable(self.folder)
+        self._made = not self.folder.exists()
         self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            fcntl.flock(self._descriptor(self.folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise CiqError(f"another search is writing to {self.folder}") from None
-        require_usable(self.folder)
+        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
+        self._journal = descriptor = os.open(self.folder / JOURNAL, flags, 0o666)
+        _lock(descriptor, fcntl.LOCK_EX, self.folder)
+        if not os.fstat(descriptor).st_nlink:  # Its holder discarded it a moment ago.
+            raise CiqError(f"another search is writing to {self.folder}")
         self.is_new = not (self.folder / RECORD).exists()
-        self.record = record
-        self.trials: list[Trial] = []
-        """Those that were on record when the folder was opened."""
         if self.is_new:
             self.save()
-        else:
-            self._resume(record)
-        path = self.folder / JOURNAL
-        self._journal = self._descriptor(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        whole = path.read_bytes().rfind(b"\n") + 1
-        if whole < path.stat().st_size:
-            os.ftruncate(self._journal, whole)
+            return
+        self._resume()
+        if (whole := journal.whole_bytes(descriptor)) < os.fstat(descriptor).st_size:
+            os.ftruncate(descriptor, whole)
 
-    def _resume(self, record: Record) -> None:
-        self.record = old = Record.read(self.folder)
-        if differences := _differences(_identity(old), _identity(record), ""):
-            listed = "; ".join(differences[:4])
-            raise CiqError(f"{self.folder} holds another search, which differs in: {listed}")
+    def _resume(self) -> None:
+        old = Record.read(self.folder)
+        if listed := differences(old, self.record):
+            raise CiqError(
+                f"{self.folder} holds another search, which differs in: {listed}; "
+                "choose another folder for this one"
+            )
+        self.record = old
         # A control's name holds a line number, which a new comment may have changed.
         pairs = zip(self.space.controls, old.space, strict=True)
         self.space = Space(tuple(replace(now, name=before.name) for now, before in pairs))
         try:
-            self.trials = [trial_of(row, self.space) for row in read_journal(self.folder)]
+            rows = journal.read(self.folder, old)
+            self.trials = [journal.trial_of(row, self.space) for row in rows]
         except KeyError as error:
             raise CiqError(f"{self.folder / JOURNAL} does not fit the space: {error}") from None
 
     def append(self, trial: Trial) -> None:
-        """Put a trial on record. It survives a kill at once, and a power cut within a second."""
-        if self._broken:  # Nothing may follow a torn line.
-            raise self._broken
+        """Put a trial on record, where it survives a kill at once."""
+        if self.failure:  # Nothing may follow a torn line.
+            raise self.failure
+        assert self._journal is not None
+        line = journal.line_of(trial, self.space)
         try:
-            with _writing(self.folder / JOURNAL):
-                line = journal_line(trial, self.space)
-                while line:
-                    line = line[os.write(self._journal, line) :]
-                if time.monotonic() - self._synced > _SYNC_SECONDS:
-                    os.fsync(self._journal)
-                    self._synced = time.monotonic()
-        except CiqError as error:
-            self._broken = error
-            raise
+            while line:
+                line = line[os.write(self._journal, line) :]
+            self.trials.append(trial)
+            if time.monotonic() - self._synced > _SYNC_SECONDS:
+                os.fsync(self._journal)
+                self._synced = time.monotonic()
+        except OSError as error:
+            self.failure = CiqError(
+                f"cannot write {self.folder / JOURNAL}: {error.strerror}; "
+                f"{len(self.trials)} trials are on record, and the same command resumes"
+            )
+            raise self.failure from None
 
     def save(self) -> None:
-        write_whole(self.folder / RECORD, self.record.model_dump_json(indent=1) + "\n")
+        """Write the record, once the trials that it speaks of are on the disk."""
+        assert self._journal is not None
+        with _writing(self.folder / JOURNAL):
+            os.fsync(self._journal)
+        content = self.record.model_dump_json(indent=1).encode() + b"\n"
+        if len(content) > MAX_BYTES:
+            raise CiqError(f"{RECORD} would pass its limit of {MAX_BYTES >> 20} MB")
+        write_whole(self.folder / RECORD, content)
 
     def write(self, name: str, content: str | bytes) -> None:
         path = self.folder / name
@@ -149,17 +177,16 @@ class Directory:
         write_whole(path, content)
 
     def discard(self) -> None:
-        """Remove a new search in which nothing worked, so that a mended one can take its place."""
-        for name in (JOURNAL, RECORD):
-            (self.folder / name).unlink(missing_ok=True)
+        """Remove a search that came to nothing, so that a mended one can take its place."""
         with contextlib.suppress(OSError):
-            self.folder.rmdir()
+            (self.folder / JOURNAL).write_bytes(b"")  # At each step, the folder is usable.
+            for name in ("results.csv", RECORD, JOURNAL):
+                (self.folder / name).unlink(missing_ok=True)
+            if self._made:
+                self.folder.rmdir()
 
     def close(self) -> None:
-        self._broken = CiqError(f"{self.folder} is closed")
-        self._descriptors.close()
-
-    def _descriptor(self, path: Path, mode: int) -> int:
-        descriptor = os.open(path, mode, 0o666)
-        self._descriptors.callback(os.close, descriptor)
-        return descriptor
+        self.failure = CiqError(f"{self.folder} is closed")
+        if self._journal is not None:
+            os.close(self._journal)
+            self._journal = None

@@ -1,55 +1,57 @@
-"""The contents of `run.json` and `trials.jsonl`. docs/formats.md describes them."""
+"""The contents of `run.json`. docs/formats.md describes them."""
 
-import json
-from collections.abc import Iterator
+import os
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from ciq.controls.acf import Measurement
 from ciq.core.errors import CiqError
 from ciq.core.files import read_versioned
 from ciq.core.objective import Objective
-from ciq.core.space import Space
-from ciq.core.trial import Outcome, Trial
+from ciq.core.trial import require_distinct_columns
 
 FORMAT = "ciq-run"
 VERSION = 1
-RECORD, JOURNAL = "run.json", "trials.jsonl"
+RECORD = "run.json"
+MAX_BYTES = 256 << 20
 
-_MAX_BYTES = 256 << 20
-_ROW = {"trial", "generation", "status", "controls", "values", "elapsed"}
+AcfPath = Annotated[str, Field(pattern=r"^front/[^/]+\.acf\.json$")]
 
 
-class ControlRecord(BaseModel):
+class _Part(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class ControlRecord(_Part):
     name: str
     key: str
     family: str
-    choices: list[Any]
+    choices: Annotated[list[Any], Field(min_length=1)]
 
 
-class Finalist(BaseModel):
+class Finalist(_Part):
     """A configuration that was measured afresh. It is on the front if it has an `acf`."""
 
     trial: int
     controls: dict[str, Any]
     is_default: bool = False
-    acf: str | None = None
+    acf: AcfPath | None = None
     failure: str = ""
     measurements: dict[str, Measurement] = {}
     readings: dict[str, list[float]] = {}
 
 
-class Record(BaseModel):
+class Record(_Part):
     """A search resumes only if `workload`, `objectives`, `algorithm`, `seed` and `space` agree."""
 
     format: Literal["ciq-run"] = "ciq-run"
     version: Literal[1] = 1
     name: str
-    state: Literal["searching", "finished"] = "searching"
+    state: Literal["searching", "stopped", "finished"] = "searching"
     workload: dict[str, Any]
-    objectives: list[Objective]
+    objectives: Annotated[list[Objective], Field(min_length=1)]
     algorithm: dict[str, Any]
     seed: int
     budget: int
@@ -59,54 +61,26 @@ class Record(BaseModel):
     ended: str = ""
     seconds: dict[str, float] = {}
     finalists: list[Finalist] = []
+    confirmed_trials: int = 0
+    """How many trials the finalists were chosen from. With more on record, they are out of date."""
+    unconfirmed: dict[int, AcfPath] = {}
+    """The ACFs of a search that was stopped before its confirmation, by trial."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if not isinstance(self.algorithm.get("name"), str):
+            raise ValueError("the algorithm has no name")
+        names = [objective.name for objective in self.objectives]
+        require_distinct_columns([*names, *(control.name for control in self.space)])
+        for finalist in self.finalists:
+            if (finalist.acf or not finalist.failure) and set(names) - finalist.measurements.keys():
+                raise ValueError(f"finalist {finalist.trial} lacks an objective's measurement")
+        return self
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        if not (folder / RECORD).is_file():
-            reason = f"it has no {RECORD}" if folder.is_dir() else "there is no such folder"
+        if not os.path.isfile(folder / RECORD):
+            is_folder = os.path.isdir(folder)
+            reason = f"it has no readable {RECORD}" if is_folder else "there is no such folder"
             raise CiqError(f"{folder} is not a run directory: {reason}")
-        return read_versioned(folder / RECORD, cls, FORMAT, VERSION, _MAX_BYTES)
-
-
-def journal_line(trial: Trial, space: Space) -> bytes:
-    outcome = trial.outcome
-    row = {
-        "trial": trial.number,
-        "generation": trial.generation,
-        "status": outcome.status,
-        "controls": space.changes(trial.genes),
-        "values": outcome.values,
-        "elapsed": round(trial.elapsed, 4),
-    }
-    extra = {name: getattr(outcome, name) for name in ("reason", "machine_code", "reused")}
-    return (
-        json.dumps(row | {name: value for name, value in extra.items() if value}).encode() + b"\n"
-    )
-
-
-def trial_of(row: dict[str, Any], space: Space) -> Trial:
-    extra = {name: row[name] for name in ("reason", "machine_code", "reused") if name in row}
-    outcome = Outcome(row["status"], values=row["values"], **extra)
-    genes = space.genes(row["controls"])
-    return Trial(row["trial"], row["generation"], genes, outcome, row["elapsed"])
-
-
-def read_journal(folder: Path) -> Iterator[dict[str, Any]]:
-    """The rows of the journal. A last line with no end is being written, or was torn."""
-    path = folder / JOURNAL
-    try:
-        with open(path, "rb") as file:
-            for number, line in enumerate(file, 1):
-                if not line.endswith(b"\n"):
-                    return
-                try:
-                    row = json.loads(line)
-                except (ValueError, RecursionError):
-                    row = None
-                if not isinstance(row, dict) or not row.keys() >= _ROW:
-                    raise CiqError(f"line {number} of {path} is damaged; delete it to go on")
-                yield row
-    except FileNotFoundError:
-        return
-    except OSError as error:
-        raise CiqError(f"cannot read {path}: {error.strerror}") from None
+        return read_versioned(folder / RECORD, cls, FORMAT, VERSION, MAX_BYTES)

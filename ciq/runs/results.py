@@ -1,11 +1,12 @@
 """Writing the end of a search: the ACFs, the table and the plot."""
 
+import contextlib
+import re
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Literal
 
 from ciq.analysis.intervals import estimate, ratio
-from ciq.analysis.plots import front_figure, png
 from ciq.controls.acf import Acf, Interval, Measurement
 from ciq.core.objective import Objective
 from ciq.core.workload import Shipment
@@ -49,32 +50,59 @@ def acf_of(shipment: Shipment, measured: dict[str, Measurement]) -> Acf:
 
 def write_point(directory: Directory, finalist: Finalist, shipment: Shipment) -> None:
     """Save a point of the front as an ACF, with its files beside it."""
-    number = "default" if finalist.is_default else f"{finalist.trial:04d}"
-    stem = f"{FRONT}/{file_name(directory.record.name)}-{number}"
+    label = "default" if finalist.is_default else f"{finalist.trial:04d}"
+    finalist.acf = _write_acf(directory, label, shipment, finalist.measurements)
+
+
+def write_unconfirmed(directory: Directory, trial: int, shipment: Shipment) -> None:
+    """Save a point that was not measured afresh. Its name says so, and it states no figures."""
+    path = _write_acf(directory, f"{trial:04d}-unconfirmed", shipment, {})
+    directory.record.unconfirmed[trial] = path
+
+
+def _write_acf(
+    directory: Directory, label: str, shipment: Shipment, measured: dict[str, Measurement]
+) -> str:
+    stem = f"{FRONT}/{file_name(directory.record.name)}-{label}"
     for suffix, content in shipment.files.items():
         directory.write(stem + suffix, content)
-    finalist.acf = stem + ACF_SUFFIX
-    directory.write(finalist.acf, acf_of(shipment, finalist.measurements).dumps())
+    directory.write(stem + ACF_SUFFIX, acf_of(shipment, measured).dumps())
+    return stem + ACF_SUFFIX
 
 
-def finish(directory: Directory, finalists: list[Finalist]) -> Run:
-    """Make `finalists` the result. The search counts as finished only once all is written."""
+def finish(directory: Directory, state: Literal["stopped", "finished"]) -> Run:
+    """Bring the folder in line with its record. The state changes only once all is written."""
     record = directory.record
-    stale = {f.acf for f in record.finalists} - {f.acf for f in finalists}
-    record.finalists = finalists
     directory.save()
-    for path in (directory.folder / FRONT).glob("*"):
-        stem = f"{FRONT}/{path.name}".removesuffix(ACF_SUFFIX).removesuffix(".cubin")
-        if stem + ACF_SUFFIX in stale:  # A point of the front before the budget was raised.
-            path.unlink()
-    run = Run(directory.folder)
+    _remove_stale_points(directory)
+    run = Run(directory.folder, record)
     directory.write("results.csv", run.trials.to_csv(index=False))
-    default = {n: m.value for n, m in run._default.measurements.items()} if run._default else None
+    if any(trial.ok for trial in directory.trials):
+        directory.write("front.png", _plot(run))
+    record.state = state
+    directory.save()
+    return run
+
+
+def _remove_stale_points(directory: Directory) -> None:
+    """Remove the files of earlier fronts, and leave those that the user has added."""
+    record = directory.record
+    current = {finalist.acf for finalist in record.finalists} | set(record.unconfirmed.values())
+    stem = rf"{re.escape(file_name(record.name))}-(?:default|\d{{4,}}(?:-unconfirmed)?)"
+    ours = re.compile(rf"\.?({stem})(?:\.acf\.json|\.cubin)(\.partial)?")
+    for path in (directory.folder / FRONT).glob("*"):
+        match = ours.fullmatch(path.name)
+        if match and (match[2] or f"{FRONT}/{match[1]}{ACF_SUFFIX}" not in current):
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+
+def _plot(run: Run) -> bytes:
+    from ciq.analysis.plots import front_figure, png  # Half a second that a refusal can skip.
+
+    record, default = run._record, run._default if run._confirmed else None
     title = f"{record.name}: {len(run.trials)} trials of {record.algorithm['name']}"
     title += f" on {gpu}" if (gpu := record.workload.get("gpu")) else ""
-    figure = front_figure(run.trials, run.front, default, run.objectives, title)
-    directory.write("front.png", png(figure))
-    record.state = "finished"
-    directory.save()
-    run._record = record
-    return run
+    title += "" if run._confirmed else " (unconfirmed)"
+    values = {name: m.value for name, m in default.measurements.items()} if default else None
+    return png(front_figure(run.trials, run.front, values, run.objectives, title))

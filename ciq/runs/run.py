@@ -2,20 +2,23 @@
 
 import os
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ciq.analysis.pareto import non_dominated
+from ciq.core.errors import as_path
 from ciq.core.objective import Objective
-from ciq.runs import interchange
-from ciq.runs.record import Finalist, Record, read_journal
+from ciq.core.trial import COLUMNS
+from ciq.runs import interchange, journal
+from ciq.runs.record import Finalist, Record
 
 
 def load(path: str | os.PathLike[str]) -> "Run":
     """Open a run directory, which may still be in use by a search."""
-    return Run(Path(path))
+    return Run(as_path("path", path))
 
 
 def _cell(value: Any) -> Any:
@@ -25,10 +28,10 @@ def _cell(value: Any) -> Any:
 class Run:
     """The results of a search. Get one from `ciq.tune` or `ciq.load`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, _record: Record | None = None) -> None:
         self.path = path.absolute()
-        self._record = Record.read(path)
-        self._rows = sorted(read_journal(path), key=lambda row: row["trial"])
+        self._record = _record or Record.read(path)
+        self._rows: list[Any] = sorted(journal.read(path, self._record), key=itemgetter("trial"))
 
     def __repr__(self) -> str:
         return f"<ciq.Run {self.path}: {len(self._rows)} trials, {self._record.state}>"
@@ -49,12 +52,13 @@ class Run:
             return pd.Series([values.get(name) for values in worked], dtype=float)
 
         controls = self._controls([row["controls"] for row in rows])
+        taken = {*COLUMNS, *names, *controls}
         return pd.DataFrame(
             {
                 **{key: [row[key] for row in rows] for key in ("trial", "generation", "status")},
                 **{name: readings(name) for name in names},
                 **controls,
-                **{n: readings(n) for n in measured if n not in names and n not in controls},
+                **{n: readings(n) for n in measured if n not in taken},
                 "reason": [row.get("reason", "") for row in rows],
                 "machine_code": [row.get("machine_code") for row in rows],
                 "reused": [row.get("reused", False) for row in rows],
@@ -67,25 +71,41 @@ class Run:
         """The confirmed Pareto front, best in the first objective first, with each ACF's path.
 
         Each objective has its 95% interval in `NAME_low` and `NAME_high`, and its value over the
-        default's in `NAME_ratio`. Until a search has finished, this is the front of its own
-        readings, and `confirmed` is False.
+        default's in `NAME_ratio`. Until the confirmation is done, this is the front of the search's
+        own readings, and `confirmed` is False.
         """
-        if not self._record.finalists:
+        if not self._confirmed:
             return self._unconfirmed_front()
         points = self._points
         names = [objective.name for objective in self.objectives]
         controls = self._controls([point.controls for point in points])
         columns: dict[str, Any] = {"trial": [point.trial for point in points]}
         for name in dict.fromkeys([*names, *(n for p in points for n in p.measurements)]):
-            found = [point.measurements[name] for point in points]
+            found = [point.measurements[name] for point in points if name in point.measurements]
+            if len(found) < len(points):
+                continue
             columns[name] = [m.value for m in found]
-            if name in names or "[" in name:
+            if name in names or name in self._shapes:
                 columns[f"{name}_low"] = [m.low for m in found]
                 columns[f"{name}_high"] = [m.high for m in found]
                 ratios = [m.ratio.value if m.ratio else None for m in found]
                 columns[f"{name}_ratio"] = pd.Series(ratios, dtype=float)
         paths = [str(self.path / str(point.acf)) for point in points]
-        return pd.DataFrame(columns | controls | {"confirmed": True, "acf": paths})
+        last = {"trial": [point.trial for point in points], "confirmed": True, "acf": paths}
+        return pd.DataFrame(columns | controls | last)
+
+    @property
+    def _confirmed(self) -> bool:
+        record = self._record
+        current = record.state == "finished" or record.confirmed_trials == len(self._rows)
+        return current and bool(record.finalists)
+
+    @cached_property
+    def _shapes(self) -> list[str]:
+        """The quantities of one input shape each, such as `runtime[small]`."""
+        measured = [set(f.measurements) for f in (*self._points, self._default) if f]
+        common = set.intersection(*measured) if measured else set()
+        return sorted(n for n in common - {o.name for o in self.objectives} if "[" in n)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write each trial's controls, readings and status. A name that ends in .gz is packed."""
@@ -109,7 +129,9 @@ class Run:
         scores = worked[names].to_numpy(float) * [objective.sign for objective in self.objectives]
         columns = ["trial", *names, *(control.name for control in self._record.space)]
         front = worked.iloc[non_dominated(scores)][columns].reset_index(drop=True)
-        return front.assign(confirmed=False, acf=None)
+        saved = {trial: str(self.path / acf) for trial, acf in self._record.unconfirmed.items()}
+        paths = pd.Series([saved.get(trial) for trial in front["trial"]], dtype=object)
+        return front.assign(confirmed=False, acf=paths)
 
     def _controls(self, changes: list[dict[str, Any]]) -> dict[str, pd.Series]:
         columns = {}

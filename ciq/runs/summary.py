@@ -20,9 +20,11 @@ def summary(run: Run) -> RenderableType:
     record = run._record
     parts: list[RenderableType] = [Text(_heading(run), style="bold"), Text(_counts(run))]
     parts += [Text(f"note: {note}", style="dim") for note in record.notes]
-    if record.state != "finished":
-        parts.append(Text("This search has not finished; run its command again to resume it."))
-    if not record.finalists:
+    if record.state == "searching":
+        parts.append(Text("This search is running, or was killed; its command resumes it."))
+    elif record.state == "stopped":
+        parts.append(Text("This search was stopped early; its command resumes it."))
+    if not run._confirmed:
         return Group(*parts, _unconfirmed(run))
     parts += [
         Text(f"note: trial {f.trial} failed its confirmation: {f.failure}", style="dim")
@@ -31,15 +33,15 @@ def summary(run: Run) -> RenderableType:
     ]
     if run._points:
         parts += [_table(run, list(run.objectives), "Confirmed front, with 95% intervals")]
-        if shapes := [name for name in run._points[0].measurements if "[" in name]:
-            parts += [_table(run, list(map(Objective, sorted(shapes))), "By input shape")]
+        if run._shapes:
+            parts += [_table(run, list(map(Objective, run._shapes)), "By input shape")]
     parts += map(Text, _verdict(run))
     return Group(*parts)
 
 
 def _heading(run: Run) -> str:
     record = run._record
-    where = ", ".join(filter(None, (record.workload.get(key) for key in ("gpu", "arch"))))
+    where = ", ".join(str(value) for key in ("gpu", "arch") if (value := record.workload.get(key)))
     how = f"{record.algorithm['name']}, seed {record.seed}"
     return f"{record.name}{f' ({where})' if where else ''}: {how}"
 
@@ -51,7 +53,7 @@ def _counts(run: Run) -> str:
     text += f" ({', '.join(f'{count} {status}' for status, count in statuses)})" if rows else ""
     if codes := {row["machine_code"] for row in rows if "machine_code" in row}:
         text += f", {len(codes)} distinct binaries"
-    if record.state == "finished":
+    if record.state != "searching":
         text += f", in {record.seconds.get('total', 0):.0f} s; {record.ended}"
     return text
 
@@ -96,8 +98,11 @@ def _unconfirmed(run: Run) -> Table:
     table = Table(title="Unconfirmed front so far", box=box.SIMPLE_HEAD, title_justify="left")
     for name in ("trial", *(objective.name for objective in run.objectives)):
         table.add_column(Text(name))
-    for _, row in run.front.head(_MOST_ROWS).iterrows():
-        table.add_row(str(row["trial"]), *(Text(show(row[o.name], o.unit)) for o in run.objectives))
+    table.add_column("ACF", overflow="fold")
+    for row in run.front.head(_MOST_ROWS).to_dict("records"):
+        cells = [show(row[objective.name], objective.unit) for objective in run.objectives]
+        acf = run._record.unconfirmed.get(row["trial"], "")
+        table.add_row(*map(Text, (str(row["trial"]), *cells, acf)))
     return table
 
 
@@ -108,13 +113,15 @@ def _verdict(run: Run) -> list[str]:
     lines = []
     if all(point.is_default for point in run._points):
         lines.append("Nothing beat the default.")
-    elif (m := best.measurements[goal.name]).verdict == "tie":
+    elif (m := best.measurements[goal.name]).verdict in ("tie", "worse"):
         lines.append(f"Nothing beat the default in {goal.name}.")
     else:
         gain = ""
-        if goal.name == "runtime" and m.ratio and not goal.maximize:
-            low, value, high = (1 / r for r in (m.ratio.high, m.ratio.value, m.ratio.low))
+        ratios = (m.ratio.high, m.ratio.value, m.ratio.low) if m.ratio else (0,)
+        if goal.name == "runtime" and not goal.maximize and min(ratios) > 0:
+            low, value, high = (1 / ratio for ratio in ratios)
             gain = f", a speed-up of {value:.3f} ({low:.3f} to {high:.3f})"
         controls = ", ".join(f"{name}={value}" for name, value in best.controls.items())
-        lines.append(f"Best {goal.name}: {show(m.value, goal.unit)}{gain}, with {controls}")
+        controls = f", with {controls}" if controls else ""
+        lines.append(f"Best {goal.name}: {show(m.value, goal.unit)}{gain}{controls}")
     return [*lines, f"Results: {run.path} (plot: front.png)"]

@@ -73,6 +73,7 @@ def run(algorithm: Algorithm, problem: TuningProblem, seed: int, budget: int) ->
     if problem._job.needs_default and first and not (trial := first.result()).ok:
         raise CiqError(f"the default build failed: {trial.outcome.reason}")
     if size == 1:
+        _require_a_success(ledger)
         return "the space is exhausted"
     try:
         algorithm.setup(problem, termination=NoTermination(), seed=seed)

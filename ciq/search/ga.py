@@ -10,7 +10,7 @@ from pymoo.termination.max_gen import MaximumGenerationTermination
 from pymoo.util.display.output import Output
 
 from ciq.core.errors import CiqError, whole_number
-from ciq.search.operators import population, variation
+from ciq.search.operators import first_sample, population, variation
 from ciq.search.variation import Row
 
 
@@ -40,7 +40,7 @@ class PoolCullGA(Algorithm):
         super().__init__(termination=MaximumGenerationTermination(generations), output=Output())
 
     def _initialize_infill(self) -> Population:
-        return population(variation(self).sample(self.pool_size))
+        return first_sample(self, self.pool_size)
 
     def _infill(self) -> Population | None:
         vary = variation(self)

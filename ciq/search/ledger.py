@@ -1,5 +1,6 @@
 """The trials of one search: numbering, budget, and no configuration evaluated twice."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -8,7 +9,7 @@ from typing import Any
 
 from ciq.core.space import Genes, Space
 from ciq.core.trial import Trial
-from ciq.execution.pipeline import Pipeline, completed, then
+from ciq.execution.pipeline import OutOfTime, Pipeline, completed, then
 
 
 class BudgetSpent(Exception):
@@ -28,6 +29,7 @@ class Ledger:
         self._pipeline = pipeline
         self._asked: dict[Genes, Future[Trial]] = {}
         self._recorded: dict[Genes, Trial] = {}
+        self._unasked: set[Genes] = set()
         self._taken: set[int] = set()
         self._next = 0
         self._lock = threading.Lock()
@@ -49,6 +51,7 @@ class Ledger:
         latest = 0.0
         for trial in trials:
             self._recorded[trial.genes] = trial
+            self._unasked.add(trial.genes)
             self._taken.add(trial.number)
             self._pipeline.remember(trial.outcome)
             latest = max(latest, trial.elapsed)
@@ -57,12 +60,16 @@ class Ledger:
     def request(self, genes: Genes, ahead: int = 0) -> Future[Trial] | None:
         """Start a trial of the generation `ahead` of this one. None if the budget is spent."""
         if genes not in self._asked:
-            if self.budget is not None and len(self._asked) >= self.budget:
-                return None
-            if genes in self._recorded:
+            if genes in self._unasked:
+                self._unasked.remove(genes)
                 self._asked[genes] = completed(self._recorded[genes])
-            else:
+            elif self.budget is None or len(self._asked) + len(self._unasked) < self.budget:
                 self._asked[genes] = self._start(genes, self.generation + ahead)
+            else:
+                # Recorded trials count even if the algorithm takes another course this time.
+                self._asked |= {other: completed(self._recorded[other]) for other in self._unasked}
+                self._unasked.clear()
+                return None
         return self._asked[genes]
 
     def any_ok(self) -> bool:
@@ -71,8 +78,11 @@ class Ledger:
 
     def trials(self) -> list[Trial]:
         """Every trial, in order. Waits for those in flight."""
-        found = {genes: future.result() for genes, future in self._asked.items()}
-        return sorted((self._recorded | found).values(), key=lambda trial: trial.number)
+        found = dict(self._recorded)
+        for genes, future in self._asked.items():
+            with contextlib.suppress(OutOfTime):
+                found[genes] = future.result()
+        return sorted(found.values(), key=lambda trial: trial.number)
 
     def _start(self, genes: Genes, generation: int) -> Future[Trial]:
         while self._next in self._taken:

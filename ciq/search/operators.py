@@ -8,6 +8,7 @@ from pymoo.core.infill import InfillCriterion
 from pymoo.core.population import Population
 from pymoo.core.sampling import Sampling
 
+from ciq.core.errors import CiqError
 from ciq.core.space import Genes
 from ciq.search.variation import Row, Variation
 
@@ -26,11 +27,17 @@ def variation(algorithm: Algorithm) -> Variation:
     return algorithm.data["variation"]
 
 
+def first_sample(algorithm: Algorithm, count: int) -> Population:
+    if not (rows := variation(algorithm).sample(count)):
+        raise CiqError("the constraints allow no configuration")
+    return population(rows)
+
+
 class FirstSample(Sampling):
     """The default configuration, then random ones. One seed gives every algorithm the same."""
 
     def do(self, problem: Any, n_samples: int, *args: Any, **kwargs: Any) -> Population:
-        return population(variation(kwargs["algorithm"]).sample(n_samples))
+        return first_sample(kwargs["algorithm"], n_samples)
 
 
 class Breeding(InfillCriterion):

@@ -1,22 +1,20 @@
 """A workload as a pymoo Problem."""
 
-import shutil
-import tempfile
 import time
 import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from pymoo.core.problem import Problem
 from pymoo.core.variable import Choice
 
+from ciq.core.cleanup import temporary_folder
 from ciq.core.errors import CiqError, positive_number, whole_number
 from ciq.core.objective import Objectives
 from ciq.core.space import Genes
-from ciq.core.trial import COLUMNS
+from ciq.core.trial import require_distinct_columns
 from ciq.core.workload import Workload
 from ciq.execution.pipeline import Pipeline
 from ciq.search.ledger import BudgetSpent, Ledger
@@ -44,21 +42,21 @@ class TuningProblem(Problem):
         workers: int | None = None,
         timeout: float | None = None,
     ) -> None:
-        if not isinstance(workload, Workload):
+        if not isinstance(workload, Workload) or isinstance(workload, type):
             raise CiqError(
                 f"a workload is needed, such as ciq.CudaKernel or ciq.Function, not {workload!r}"
             )
         workers = None if workers is None else whole_number("workers", workers)
         timeout = None if timeout is None else positive_number("timeout", timeout)
         with ExitStack() as resources:
-            scratch = Path(tempfile.mkdtemp(prefix="ciq-"))
-            resources.callback(shutil.rmtree, scratch, ignore_errors=True)
+            scratch = resources.enter_context(temporary_folder())
             self._job = job = workload.prepare(objectives, scratch)
             self._pipeline = Pipeline(job, workers or job.workers, timeout or job.timeout)
             resources.callback(self._pipeline.close)
             self._space = space = job.discover(self._pipeline.build_all)
             self._facts = self._pipeline.facts.result()
-            _check_names([c.name for c in space.controls] + [o.name for o in job.objectives])
+            names = [c.name for c in space.controls] + [o.name for o in job.objectives]
+            require_distinct_columns(names)
             self._finalizer = weakref.finalize(self, resources.pop_all().close)
         self._ledger = Ledger(space, self._pipeline)
         self._waited = 0.0
@@ -114,19 +112,12 @@ class TuningProblem(Problem):
                 out["G"][row] = 0
 
     def evaluate(self, X: Any, *args: Any, **kwargs: Any) -> Any:
-        if not isinstance(X, Mapping):
-            return super().evaluate(X, *args, **kwargs)
-        return super().evaluate(np.array(self._genes(X)), *args, **kwargs)
+        X = np.array(self._genes(X)) if isinstance(X, Mapping) else np.asarray(X)
+        return super().evaluate(X, *args, **kwargs)
 
     def _genes(self, x: Any) -> Genes:
         values = [x[name] for name in self.vars] if isinstance(x, Mapping) else x
-        rounded = np.clip(np.rint(np.asarray(values, float)), self.xl, self.xu)
-        return tuple(rounded.astype(int).tolist())
-
-
-def _check_names(names: list[str]) -> None:
-    seen = {*COLUMNS, "acf", "confirmed"}
-    for name in names:
-        if name in seen:
-            raise CiqError(f"{name!r} already names another column of the results; rename it")
-        seen.add(name)
+        row = np.asarray(values, float)
+        if row.shape != (self.n_var,) or np.isnan(row).any():
+            raise CiqError(f"a row of X needs {self.n_var} indices of choices, not {x!r}")
+        return tuple(row.round().clip(self.xl, self.xu).astype(int).tolist())

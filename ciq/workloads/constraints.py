@@ -10,7 +10,7 @@ Constraint = Callable[[dict[str, Any]], bool]
 
 def all_of(constraints: Constraint | Iterable[Constraint]) -> Constraint | None:
     """One rule that holds when all of `constraints` do, or None if there are none."""
-    rules = [constraints] if callable(constraints) else list(constraints)
+    rules = list(constraints) if isinstance(constraints, Iterable) else [constraints]
     if not all(map(callable, rules)):
         raise CiqError("each constraint must be a function of a dict of parameters")
 

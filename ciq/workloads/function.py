@@ -1,19 +1,17 @@
 """Any Python function as a workload."""
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from types import CodeType, FunctionType
 from typing import Any
 
-from ciq.core.errors import CiqError, TrialError, unknown
-from ciq.core.hashing import digest
+from ciq.core.errors import CiqError, TrialError, describe, unknown
 from ciq.core.objective import Objective, Objectives, as_objectives
 from ciq.core.space import Config, Space, parameter, plain
 from ciq.core.workload import Build, BuildAll, Job, Shipment
 from ciq.workloads.constraints import Constraint, all_of
+from ciq.workloads.fingerprint import fingerprint
 
 
 class Function:
@@ -49,16 +47,24 @@ class Function:
                 raise unknown("objective", objective.name, own)
             bare = objective == Objective(objective.name)
             chosen.append(own[objective.name] if bare else objective)
-        return _FunctionJob(_Caller(self._fn, tuple(own)), self._space, tuple(chosen))
+        choices = {control.key: control.choices for control in self._space.controls}
+        return _FunctionJob(_Caller(self._fn, tuple(own), choices), self._space, tuple(chosen))
 
 
 @dataclass(frozen=True)
 class _Caller:
+    """The choices travel once, with the function, and a trial sends their indices. So a choice
+    can be any object, and is the very one that the function's own references lead to."""
+
     fn: Callable[[dict[str, Any]], Any]
     names: tuple[str, ...]
+    choices: dict[str, tuple[Any, ...]]
 
     def build(self, config: Config, fresh: bool) -> Build:
-        result = self.fn(config)
+        try:
+            result = self.fn({key: self.choices[key][index] for key, index in config.items()})
+        except CiqError as error:  # From a use of ciq inside the function: one trial's failure.
+            raise TrialError("error", describe(error)) from None
         if isinstance(result, Mapping):
             if missing := [name for name in self.names if name not in result]:
                 raise TrialError("error", f"the function's result has no {missing[0]!r}")
@@ -68,8 +74,8 @@ class _Caller:
         else:
             values = [result]
         if len(values) != len(self.names):
-            count = f"{len(values)} values for {len(self.names)} objectives"
-            raise TrialError("error", f"the function returned {count}")
+            wanted = f"one number for each of: {', '.join(self.names)}"
+            raise TrialError("error", f"the function returned {result!r:.100}, not {wanted}")
         return Build({n: _number(n, v) for n, v in zip(self.names, values, strict=True)})
 
 
@@ -90,42 +96,21 @@ class _FunctionJob(Job):
         self.notes = []
         self.built_objectives = frozenset(objective.name for objective in objectives)
         self._space = space
-        self._code = digest(*_fingerprint(caller.fn, set()))
+        self._fingerprint = fingerprint(caller.fn)
+        self._indices = {
+            key: {id(choice): index for index, choice in enumerate(choices)}
+            for key, choices in caller.choices.items()
+        }
 
     def discover(self, build_all: BuildAll) -> Space:
         return self._space
 
     def identity(self) -> dict[str, Any]:
-        return {"kind": "function", "name": self.name, "code": self._code}
+        return {"kind": "function", "name": self.name, **self._fingerprint}
+
+    def pack(self, config: Config) -> Config:
+        return {key: self._indices[key][id(value)] for key, value in config.items()}
 
     def ship(self, space: Space, config: Config, build: Build) -> Shipment:
         target = {"kind": "function", "name": self.name}
         return Shipment({"target": target, "parameters": plain(config)})
-
-
-def _fingerprint(value: Any, visited: set[int]) -> list[str | bytes]:
-    """What tells one function from another, and is the same in every process.
-
-    That is its code, and the constants and the functions of its own module that it refers to.
-    """
-    if value is None or isinstance(value, bool | int | float | str | bytes):
-        return [repr(value)]
-    parts: list[Any]
-    if isinstance(value, tuple):
-        parts = list(value)
-    elif isinstance(value, frozenset):
-        parts = sorted(value, key=repr)
-    elif isinstance(value, CodeType):
-        parts = [value.co_code, value.co_names, value.co_consts]
-    elif isinstance(value, functools.partial):
-        parts = [value.func, value.args, tuple(sorted(value.keywords.items()))]
-    elif isinstance(value, FunctionType) and id(value) not in visited:
-        visited.add(id(value))
-        used = [value.__globals__.get(name) for name in value.__code__.co_names]
-        home = value.__module__
-        own = [v for v in used if not hasattr(v, "__module__") or v.__module__ == home]
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        parts = [value.__code__, value.__defaults__, *own, *cells]
-    else:
-        return [type(value).__qualname__]
-    return [piece for part in parts for piece in _fingerprint(part, visited)]

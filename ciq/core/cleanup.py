@@ -1,0 +1,110 @@
+"""Temporary folders and child processes that do not outlive this process, even after kill -9."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from ciq.core.errors import CiqError
+
+# Waits for the end of its input, which comes when this process dies. A dying compiler may still
+# add a file during the first attempt.
+_JANITOR = 'trap "" HUP INT TERM; read _; rm -rf -- "$0" || { sleep 1; rm -rf -- "$0"; }'
+_FULL_BYTES = 4 << 20
+
+
+def tie(lifeline: int, group: int) -> None:
+    """Have the kernel kill a process group when the other end of the pipe `lifeline` closes.
+
+    The group must hold `lifeline` open. That needs no thread there, so it works even in a C call
+    that never returns.
+    """
+    with contextlib.suppress(OSError):
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+class _Root:
+    """The folder that holds all of a process's temporary folders, while there is one."""
+
+    def __init__(self) -> None:
+        self.path: Path | None = None
+        self._users = 0
+        self._lock = threading.Lock()
+        self._undo = contextlib.ExitStack()
+
+    def adopt(self, path: Path) -> None:
+        self.path = path
+        self._users += 1
+
+    def __enter__(self) -> Path:
+        with self._lock:
+            if self.path is None:
+                self.path = self._make()
+            self._users += 1
+            return self.path
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self.path = None
+                self._undo.close()
+
+    def _make(self) -> Path:
+        path = Path(tempfile.gettempdir(), f"ciq-{os.urandom(8).hex()}")
+        with contextlib.ExitStack() as undo:
+            janitor = subprocess.Popen(
+                ["/bin/sh", "-c", _JANITOR, path],
+                cwd="/",
+                env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            undo.enter_context(janitor)
+            undo.callback(janitor.kill)
+            path.mkdir(0o700)
+            undo.callback(shutil.rmtree, path, ignore_errors=True)
+            self._undo = undo.pop_all()
+        return path
+
+
+_ROOT = _Root()
+
+
+@contextlib.contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """A private folder that is removed afterwards, even if this process is killed first."""
+    with contextlib.ExitStack() as stack:
+        try:
+            folder = Path(tempfile.mkdtemp(dir=stack.enter_context(_ROOT)))
+        except OSError as error:
+            raise CiqError(f"cannot make a temporary folder: {error}; see TMPDIR") from None
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield folder
+
+
+def root() -> Path | None:
+    """The folder that holds this process's temporary folders, if it has any."""
+    return _ROOT.path
+
+
+def adopt(path: Path) -> None:
+    """Keep this process's temporary folders in the `root` of another, which will remove them."""
+    _ROOT.adopt(path)
+
+
+def require_room() -> None:
+    """Raise if the temporary folders' disk is full, for which no candidate is to blame."""
+    with contextlib.suppress(OSError):
+        if (path := root()) and shutil.disk_usage(path).free < _FULL_BYTES:
+            raise CiqError(f"the disk of {path.parent} is full; make room, or set TMPDIR")

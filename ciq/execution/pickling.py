@@ -1,0 +1,54 @@
+"""Pickling the user's code for a worker, which is a new interpreter."""
+
+import functools
+import io
+import sys
+from types import FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from ciq.core.errors import CiqError
+
+
+def dumps(service: object) -> bytes:
+    """Code goes by name where a worker can import it, and by value otherwise."""
+    file = io.BytesIO()
+    pickler = _Pickler(file)
+    try:
+        pickler.dump(service)
+    except Exception as error:
+        raise CiqError(
+            f"the workload cannot be sent to a worker process ({error}); "
+            "create files, locks and GPU objects inside its functions"
+        ) from None
+    finally:
+        for module in pickler.by_value:
+            cloudpickle.unregister_pickle_by_value(module)
+    return file.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):
+    """cloudpickle takes any module in `sys.modules` for importable, even one run from a path."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.by_value: list[ModuleType] = []
+        self._consider = functools.cache(self._register_if_lost)
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, FunctionType | type):
+            self._consider(str(value.__module__))
+        return super().reducer_override(value)
+
+    def _register_if_lost(self, name: str) -> None:
+        module, package = sys.modules.get(name), name.partition(".")[0]
+        if (
+            str(getattr(module, "__file__", "")).endswith(".py")
+            and module is not None
+            and module.__name__ == name != "__main__"
+            and name not in cloudpickle.list_registry_pickle_by_value()
+            and not any(finder.find_spec(package, None) for finder in sys.meta_path)
+        ):
+            cloudpickle.register_pickle_by_value(module)
+            self.by_value.append(module)
