@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from ciq.core.errors import TrialError
 from ciq.core.space import Config, Control
@@ -32,10 +33,11 @@ def screen(
             live[control.key] = replace(control, weight=control.weight * factor)
 
     rest = [control for control in controls if control.key not in live]
+    tried = {control.key: _telling(control) for control in rest}
     groups = [
-        (context, base, {c.key: c.choices[index] for c in rest if index < len(c.choices)})
+        (context, base, {key: values[at] for key, values in tried.items() if at < len(values)})
         for context, base in bases
-        for index in range(1, max((len(c.choices) for c in rest), default=0))
+        for at in range(max(map(len, tried.values()), default=0))
     ]
     while groups:
         builds = build_all([{**context, **group} for context, _, group in groups])
@@ -51,6 +53,12 @@ def screen(
             for part in _parts({key: value for key, value in group.items() if key not in live})
         ]
     return [live[control.key] for control in controls if control.key in live]
+
+
+def _telling(control: Control) -> list[Any]:
+    """Up to four choices: the first two, the middle one and the last."""
+    count = len(control.choices)
+    return [control.choices[at] for at in sorted({1, 2, (count + 1) // 2, count - 1} - {count})]
 
 
 def _differs(build: Build | TrialError, base: Build) -> bool:

@@ -12,6 +12,7 @@ KERNEL = "kernel"
 """The site of everything that no statement or loop accounts for."""
 
 _TRIPS = 16  # A guess at the iterations of a loop that the compiler has kept.
+_ALL_SITES = 8  # The weight that a family's sites may have together, if they differ.
 
 
 class Sites:
@@ -64,6 +65,10 @@ class Sites:
 
 def heat(work: Counter[str]) -> dict[str, float]:
     """A weight for each site, from a guess at its share of the work. Guesses are rough, so even
-    a cold site keeps some."""
-    most = max(work.values(), default=1)
-    return {site: round(max(0.15, (amount / most) ** 0.2), 3) for site, amount in work.items()}
+    a cold site keeps some; but where there are many, together they must not drown the hot ones."""
+    most, floor = max(work.values(), default=1), min(0.15, _ALL_SITES / 2 / max(len(work), 1))
+    for power in (0.2, 0.3, 0.5, 0.7, 1, 1.5):
+        weights = {site: max(floor, (amount / most) ** power) for site, amount in work.items()}
+        if sum(weights.values()) <= _ALL_SITES:
+            break
+    return {site: round(weight, 4) for site, weight in weights.items()}
