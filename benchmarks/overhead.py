@@ -114,8 +114,9 @@ def measure(folder: Path, repeats: int) -> dict[str, Any]:
             outs = [folder / f"{algorithm}-{budget}-{repeat}" for repeat in range(repeats)]
             figures = medians([in_new_process("search", algorithm, budget, out) for out in outs])
             searches.append({"algorithm": algorithm, "trials": budget, **figures})
+    in_new_process("search", "random", 2000, folder / "random")  # It sets the most controls.
     for count in LOADED:
-        run = lengthen(outs[0], folder / f"long-{count}", count)
+        run = lengthen(folder / "random", folder / f"long-{count}", count)
         loads.append(medians([in_new_process("load", run) for _ in range(repeats)]))
     machine = {"python": platform.python_version(), "cores": len(os.sched_getaffinity(0))}
     return {

@@ -4,16 +4,22 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from dataclasses import replace
 from pathlib import Path
+
+import pandas
 
 import ciq
 from ciq.core.space import option
 from ciq.search import algorithms
 
 SPACE = {f"x{i}": range(6) for i in range(8)}
+
+# Where the libraries were installed without bytecode, each start would compile them for seconds.
+_BYTECODE = tempfile.TemporaryDirectory()
 
 
 def bowl(config):
@@ -69,6 +75,8 @@ def start(*arguments, **options):
     Path("tmp").mkdir(exist_ok=True)
     home = str(Path(ciq.__file__).parents[1])
     env = os.environ | {"TMPDIR": os.path.abspath("tmp"), "PYTHONPATH": home}
+    if sys.dont_write_bytecode and not os.path.exists(pandas.__cached__):
+        env |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": _BYTECODE.name}
     piped = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     env |= options.pop("env", {})
     return subprocess.Popen([sys.executable, *arguments], env=env, **(piped | options))

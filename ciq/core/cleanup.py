@@ -8,8 +8,9 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from ciq.core.errors import CiqError
 
@@ -29,6 +30,17 @@ def tie(lifeline: int, group: int) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -group)
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+@contextlib.contextmanager
+def tied_process(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    """Start a program, which is killed with its children when the block or this process ends."""
+    theirs, ours = os.pipe()
+    with open(ours, "wb"):
+        with open(theirs, "rb"):
+            process = subprocess.Popen(command, pass_fds=[theirs], process_group=0, **options)
+            tie(theirs, process.pid)
+        yield process
 
 
 class _Root:

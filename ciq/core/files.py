@@ -38,10 +38,11 @@ def read_versioned(path: Path, model: type[Model], name: str, newest: int, limit
     """Read JSON of at most `limit` bytes, whose `format` is `name` and whose `version` is known."""
     try:
         with open(path, "rb") as file:
-            data = file.read(limit + 1)
+            too_large = os.fstat(file.fileno()).st_size > limit
+            data = b"" if too_large else file.read(limit + 1)  # A pipe has no size.
     except OSError as error:
         raise CiqError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > limit:
+    if too_large or len(data) > limit:
         raise CiqError(f"{path} is larger than {limit >> 20} MB, the limit of a {name} file")
     try:
         content = from_json(data)  # It refuses to nest deeper than 200 levels.

@@ -1,5 +1,6 @@
 """Reading a run directory."""
 
+import gc
 import os
 from functools import cached_property
 from operator import itemgetter
@@ -9,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from ciq.analysis.pareto import non_dominated
-from ciq.core.errors import as_path
+from ciq.core.errors import CiqError, as_path
 from ciq.core.objective import Objective
 from ciq.core.trial import COLUMNS
 from ciq.runs import interchange, journal
@@ -31,7 +32,14 @@ class Run:
     def __init__(self, path: Path, _record: Record | None = None) -> None:
         self.path = path.absolute()
         self._record = _record or Record.read(path)
-        self._rows: list[Any] = sorted(journal.read(path, self._record), key=itemgetter("trial"))
+        collecting = gc.isenabled()
+        gc.disable()  # Rows hold no cycles, and looking for some takes a third of the time.
+        try:
+            self._rows: list[Any] = list(journal.read(path, self._record))
+        finally:
+            if collecting:
+                gc.enable()
+        self._rows.sort(key=itemgetter("trial"))
 
     def __repr__(self) -> str:
         return f"<ciq.Run {self.path}: {len(self._rows)} trials, {self._record.state}>"
@@ -134,10 +142,16 @@ class Run:
         return front.assign(confirmed=False, acf=paths)
 
     def _controls(self, changes: list[dict[str, Any]]) -> dict[str, pd.Series]:
+        space = self._record.space
+        lists = {control.name: [control.choices[0]] * len(changes) for control in space}
+        for row, change in enumerate(changes):  # Row by row is far kinder to the CPU's cache.
+            for name, value in change.items():
+                if name not in lists:
+                    raise CiqError(f"{self.path} sets {name!r}, which is not among its controls")
+                lists[name][row] = value
         columns = {}
-        for control in self._record.space:
-            name, default = control.name, control.choices[0]
-            values = [change.get(name, default) for change in changes]
+        for control in space:
+            name, values = control.name, lists.pop(control.name)
             kinds = set(map(type, control.choices))
             if list in kinds:
                 values = list(map(_cell, values))

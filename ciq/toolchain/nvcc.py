@@ -6,11 +6,11 @@ cache each stage, and edit the preprocessed source between them without touching
 
 import re
 import shlex
-import tempfile
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
+from ciq.core.cleanup import temporary_folder
 from ciq.core.errors import CiqError, TrialError
 from ciq.core.hashing import digest
 from ciq.source.text import Text
@@ -32,8 +32,8 @@ def cubin_arguments(source: Path, arch: str, flags: Sequence[str]) -> list[str]:
     return ["-cubin", target, *([] if optimised else ["-O3"]), *flags, "-x", "cu", str(source)]
 
 
-def _inside(command: Sequence[str], folder: str) -> list[str]:
-    return [folder + word[len(WORK) :] if word.startswith(WORK) else word for word in command]
+def _inside(command: Sequence[str], folder: Path) -> list[str]:
+    return [str(folder) + word[len(WORK) :] if word.startswith(WORK) else word for word in command]
 
 
 class Nvcc:
@@ -69,7 +69,7 @@ class Nvcc:
             for file, known in self._hashes.items():
                 if digest(read_file(self._cwd / file)) != known:
                     raise CiqError(f"{file} changed during the search; restore it to resume")
-            with tempfile.TemporaryDirectory(prefix="ciq-") as folder:
+            with temporary_folder() as folder:
                 command = _inside(route.preprocess, folder)
                 seconds = run(command, cwd=self._cwd, env=self._env).seconds
                 data = Path(value_of(command, "-o")).read_bytes()
@@ -89,7 +89,7 @@ class Nvcc:
     ) -> Ptx:
         route = self._route(options)
         use = f"\nvoid* ciq_instance = (void*)&{instance};\n" if instance else ""
-        with tempfile.TemporaryDirectory(prefix="ciq-") as folder:
+        with temporary_folder() as folder:
             unit = Path(value_of(_inside(route.preprocess, folder), "-o"))
             unit.write_bytes(files[_UNIT] + use.encode())
             command, ptx = _inside(route.translate, folder), Path(folder, "ciq.ptx")

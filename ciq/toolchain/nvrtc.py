@@ -5,10 +5,10 @@ are written, and loops that a macro expands to are left alone.
 """
 
 import os
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from ciq.core.cleanup import temporary_folder
 from ciq.core.errors import CiqError
 from ciq.core.hashing import digest
 from ciq.source.text import Text, parse, spelled, walk
@@ -82,7 +82,8 @@ class Nvrtc:
         flags += ["--no-cache"] if release(self.version) >= (12, 9) else []
         flags.append(f"--gpu-architecture={self._arch.replace('sm_', 'compute_')}")
         main = Path(next(iter(files)))
-        with tempfile.TemporaryDirectory(prefix="ciq-") as mirror:
+        with temporary_folder() as scratch:
+            mirror = str(scratch)
             for name, data in files.items():
                 copy = Path(mirror + name)
                 copy.parent.mkdir(parents=True, exist_ok=True)

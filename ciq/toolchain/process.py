@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ciq.core.cleanup import tied_process
 from ciq.core.errors import CiqError, TrialError
 
 
@@ -30,11 +31,10 @@ def run(
 ) -> Finished:
     """Run a compiler with at most `limit` seconds of CPU. Its failure is a TrialError."""
     name = Path(command[0]).name
-    with tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryFile() as log, contextlib.ExitStack() as stack:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
         try:
-            process = subprocess.Popen(
-                command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
+            process = stack.enter_context(tied_process(command, cwd=cwd, env=env, **streams))
         except OSError as error:
             raise CiqError(f"cannot run {command[0]}: {error.strerror}") from None
         with process:

@@ -1,12 +1,11 @@
 """Assembling PTX, and reading what ptxas reports."""
 
 import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
+from ciq.core.cleanup import temporary_folder
 from ciq.core.errors import TrialError
 from ciq.toolchain.locate import Tool
 from ciq.toolchain.process import run
@@ -22,8 +21,7 @@ class Cubin:
 
 
 def assemble(ptxas: Tool, ptx: str, options: Sequence[str], limit: float | None) -> Cubin:
-    with tempfile.TemporaryDirectory(prefix="ciq-") as name:
-        folder = Path(name)
+    with temporary_folder() as folder:
         (folder / "kernel.ptx").write_text(ptx, "utf-8")
         command = [str(ptxas.path), *options, "-v", "kernel.ptx", "-o", "kernel.cubin"]
         finished = run(command, cwd=folder, limit=limit)

@@ -30,9 +30,13 @@ def fingerprint(fn: Any) -> dict[str, Any]:
     """
     code, used = _parts(fn) if isinstance(fn, FunctionType) else (fn, {})
     return {
-        "code": _Hasher().hash(code),
+        "code": hash_of(code),
         "uses": {name: _Hasher(fn).hash(value)[:16] for name, value in used.items()},
     }
+
+
+def hash_of(value: Any) -> str:
+    return _Hasher().hash(value)
 
 
 def _names(code: CodeType) -> list[str]:

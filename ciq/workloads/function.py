@@ -11,7 +11,7 @@ from ciq.core.objective import Objective, Objectives, as_objectives
 from ciq.core.space import Config, Space, parameter, plain
 from ciq.core.workload import Build, BuildAll, Job, Shipment
 from ciq.workloads.constraints import Constraint, all_of
-from ciq.workloads.fingerprint import fingerprint
+from ciq.workloads.fingerprint import fingerprint, hash_of
 
 
 class Function:
@@ -97,6 +97,8 @@ class _FunctionJob(Job):
         self.built_objectives = frozenset(objective.name for objective in objectives)
         self._space = space
         self._fingerprint = fingerprint(caller.fn)
+        if space.constraint:
+            self._fingerprint["constraints"] = hash_of(space.constraint)
         self._indices = {
             key: {id(choice): index for index, choice in enumerate(choices)}
             for key, choices in caller.choices.items()
