@@ -1,3 +1,4 @@
+import fcntl
 import os
 
 import pytest
@@ -14,12 +15,19 @@ settings.load_profile("seeded")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        try:
-            hardware.find_gpu()
-        except CiqError as error:
-            pytest.skip(f"no GPU: {error}")
+@pytest.fixture(autouse=True)
+def the_gpu_alone(request, tmp_path_factory):
+    """A test marked `gpu` is skipped without one, and never runs beside another such test."""
+    if not request.node.get_closest_marker("gpu"):
+        yield
+        return
+    try:
+        hardware.find_gpu()
+    except CiqError as error:
+        pytest.skip(f"no GPU: {error}")
+    with open(tmp_path_factory.getbasetemp().parent / "gpu.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 @pytest.fixture(autouse=True)

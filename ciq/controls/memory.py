@@ -28,6 +28,9 @@ HINTS = {
     "store": ("cg", "cs", "wt", "L1::evict_first", "L1::no_allocate"),
 }
 
+CALLS = ">"
+"""Joins the statements of a place: the kernel's own first, and last the one with the access."""
+
 _KINDS = {"ld": "load", "st": "store"}
 _AUTHORS_CHOICE = {"ca", "cg", "cs", "lu", "cv", "wb", "wt", "L1", "L2", "weak", "unified"}
 _WEIGHT = 0.6
@@ -36,20 +39,20 @@ _WEIGHT = 0.6
 def _accesses(sites: Sites) -> Iterator[tuple[int, str, str, int | None]]:
     """The line, kind, place and parameter of each access that may take a hint.
 
-    Those are the compiler's own plain accesses to `.global`. Inline PTX, generic addresses,
-    volatile and atomic accesses, and accesses that have a hint are left alone.
+    Those are the compiler's own plain accesses to `.global`, and `__ldg`. Other inline PTX, generic
+    addresses, volatile and atomic accesses, and accesses that have a hint are left alone.
     """
     parameters = origins(sites.lines, [slot.name for slot in slots(sites.entry)])
     for at, line in enumerate(sites.lines):
-        if not line.opcode.startswith(("ld.global.", "st.global.")) or line.handwritten:
+        if not line.opcode.startswith(("ld.global.", "st.global.")):
+            continue
+        if line.handwritten and not (".nc." in line.opcode and sites.is_from_a_library(line)):
             continue
         operation, *rest = line.opcode.split(".")
         if {qualifier.partition("::")[0] for qualifier in rest} & (ORDERED | _AUTHORS_CHOICE):
             continue
-        statements = sites.statements(line)
-        place = (
-            statements[0].key if statements else KERNEL if sites.outline else sites.loop_sites[at]
-        )
+        calls = CALLS.join(statement.key for statement in reversed(sites.statements(line)))
+        place = calls or (KERNEL if sites.outline else sites.loop_sites[at])
         yield at, _KINDS[operation], place, parameters.get(address(line))
 
 
@@ -67,17 +70,18 @@ def discover(
 ) -> list[Control]:
     """`names` are those of the kernel's parameters, which tell the arrays on one line apart."""
     work: Counter[str] = Counter()
-    labels: dict[str, tuple[str, int | None]] = {}
+    labels: dict[str, tuple[str, str, str]] = {}
     for at, kind, place, parameter in _accesses(sites):
         key = f"{kind}@{_site(place, parameter)}"
         work[key] += int(sites.frequencies[at])
-        labels[key] = f"{kind}@{sites.label(place)}", parameter
-    sharing = Counter(label for label, _ in labels.values())
+        *callers, own = map(sites.label, place.split(CALLS))
+        array = "" if parameter is None else f"[{names[parameter]}]"
+        labels[key] = f"{kind}@{own}", array, "".join(f"<{caller}" for caller in callers[:1])
+    sharing = Counter(label[:length] for label in labels.values() for length in (1, 2))
     controls = []
     for key, weight in heat(work).items():
-        name, parameter = labels[key]
-        if sharing[name] > 1 and parameter is not None:
-            name += f"[{names[parameter]}]"
+        label = labels[key]  # As much of it as tells this site from the others.
+        name = "".join(label[: 1 + (sharing[label[:1]] > 1) + (sharing[label[:2]] > 1)])
         hints = [hint for hint in HINTS[key.partition("@")[0]] if _supported(hint, capability, ptx)]
         controls.append(option(name, hints, "memory", _WEIGHT * weight, key))
     return controls

@@ -30,6 +30,10 @@ class Sites:
         found = map(self.outline.tagged, line.source) if self.outline else ()
         return [statement for statement in found if statement]
 
+    def is_from_a_library(self, line: Line) -> bool:
+        """Whether an instruction was inlined from code that is not the user's."""
+        return bool(self.outline and line.source[1:] and not self.outline.tagged(line.source[0]))
+
     def label(self, site: str) -> str:
         """`file:line`, for a site in the source."""
         statement = self.outline.by_key.get(site) if self.outline else None

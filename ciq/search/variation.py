@@ -17,6 +17,7 @@ Row = NDArray[np.int64]
 _MOST_CHANGES = 24  # Expected changes in the densest sample, however many controls there are.
 _REVERT = 0.25  # The chance that a mutation unsets a control that is set.
 _STEP = 0.5  # The chance that a mutation of a number goes to a neighbouring value.
+_COSTLY = 0.15  # The chance that a draw of a costly choice stands. A step to one always does.
 _RETRIES = 12
 _DRAWS = 200
 _LISTABLE = 2_000_000
@@ -40,6 +41,7 @@ class Variation:
         self._optional = np.array([c.optional for c in space.controls], dtype=bool)
         self._weights = np.array([c.weight for c in space.controls]) * (self._sizes > 1)
         self._neighbours = [_neighbours(control) for control in space.controls]
+        self._costly = {at: c.costly for at, c in enumerate(space.controls) if c.costly}
         self._rest: list[Genes] | None = None
         self._listing = Listing(space) if space.listed else None
 
@@ -67,6 +69,9 @@ class Variation:
         chance = self._weights * self._optional
         chance *= self.rng.uniform(0.2, 1) * min(0.9, _MOST_CHANGES / max(chance.sum(), 1))
         values = self.rng.integers(self._optional & (self._sizes > 1), self._sizes)
+        for at in self._costly:
+            while self._too_costly(at, values[at]):
+                values[at] = self.rng.integers(1, self._sizes[at])
         return values * (~self._optional | (self.rng.random(len(chance)) < chance))
 
     def cross(self, first: Row, second: Row) -> Row:
@@ -98,8 +103,17 @@ class Variation:
             elif near and self.rng.random() < _STEP:
                 row[at] = near[self.rng.integers(len(near))]
             else:
-                row[at] = (row[at] + self.rng.integers(1, self._sizes[at])) % self._sizes[at]
+                row[at] = self._another(at, row[at])
         return row
+
+    def _another(self, at: int, gene: int) -> int:
+        while True:
+            other = (gene + self.rng.integers(1, self._sizes[at])) % self._sizes[at]
+            if not self._too_costly(at, other):
+                return other
+
+    def _too_costly(self, at: int, gene: int) -> bool:
+        return gene in self._costly.get(at, ()) and self.rng.random() > _COSTLY
 
     def _claim(self, genes: Genes) -> bool:
         if genes in self.seen or not self.space.allows(genes):

@@ -15,6 +15,8 @@ from ciq.core.workload import BuildAll
 from ciq.measure.arguments import Signature
 
 _UNROLLED_IN_CONTEXT = 4
+# These act once a loop is unrolled far enough, which would be slow to show.
+_WITH_UNROLLING = ("register_usage", registers.MAX_REGISTERS, registers.MIN_BLOCKS)
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,11 @@ class Survey:
                 notes.append(f"loops and accesses are left alone: {error.reason}")
         found = with_distinct_names(c for c in found if c.family in self.families)
         # A loop that is still a loop in the PTX can surely be unrolled further, or less.
-        sure = [control for control in found if control.key in kept and len(control.choices) > 3]
+        long = [control for control in found if control.key in kept and len(control.choices) > 3]
+        sure = long + [control for control in found if long and control.key in _WITH_UNROLLING]
         doubtful = [control for control in found if control not in sure]
         live = {
-            c.key: c for c in (*sure, *screen(doubtful, self._contexts(found, sure), build_all))
+            c.key: c for c in (*sure, *screen(doubtful, self._contexts(found, long), build_all))
         }
         if idle := len(found) - len(live):
             notes.append(f"{idle} controls do nothing to this kernel, and are left out")
@@ -71,12 +74,10 @@ class Survey:
         return [*unrolling, *accesses, *scheduling.discover(sites)]
 
     def _contexts(self, found: list[Control], kept_loops: list[Control]) -> list[Config]:
-        """The default; builds with more freedom and longer loops; and one short of registers."""
+        """The default; a build with more freedom and other loops; and one short of registers."""
         first = {control.key: control.choices[1] for control in found}
         free = {key: first[key] for key in ("restrict", registers.EXACT_BLOCK) if key in first}
         hottest = sorted(kept_loops, key=lambda control: -control.weight)[:_UNROLLED_IN_CONTEXT]
-        longer = {control.key: control.choices[3] for control in hottest}
-        longest = {c.key: max(n for n in c.choices if isinstance(n, int)) for c in hottest[:1]}
+        free |= {control.key: control.choices[2] for control in hottest}
         tight = {key: first[key] for key in (registers.MAX_REGISTERS,) if key in first}
-        contexts = [free | longer, longest and free | longest, tight]
-        return [self.base, *(self.base | context for context in contexts if context)]
+        return [self.base, *(self.base | context for context in (free, tight) if context)]

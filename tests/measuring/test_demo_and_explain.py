@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from test_on_the_gpu import CASES, tune, twice
+from test_on_the_gpu import tune, twice
 from typer.testing import CliRunner
 
 import ciq
@@ -78,29 +78,3 @@ def test_explain_drops_a_control_that_changes_the_code_but_not_the_runtime(fake_
     (worth,) = explanation.worths
     assert (worth.control.name, worth.cost.value) == ("WORK", pytest.approx(2))
     assert explanation.acf.controls == []
-
-
-def test_controls_that_do_nothing_are_left_out(no_gpu):
-    Path("k.cu").write_text(
-        """extern "C" __global__ void k(int* x, int n) {
-          int unused = 0, sum = 0;
-          for (int i = 0; i < n; i++) unused += i;
-          for (int i = 0; i < 1; i++) sum += x[i];
-          for (int i = 1; i < n; i++) sum = sum * 3 + x[i];
-          *x = sum;
-        }"""
-    )
-    workload = ciq.CudaKernel(
-        "k.cu", arch="sm_90", assume=["fast_math"], families=["loops", "flags"]
-    )
-    with ciq.TuningProblem(workload, "registers") as problem:
-        assert [name for name in problem.vars if "unroll" in name] == ["unroll@k.cu:5"]
-        assert "flush_denormals" not in problem.vars
-        assert "opt_level" in problem.vars
-
-
-def test_options_of_the_whole_file_need_permission_where_it_has_other_kernels(no_gpu):
-    for allowed in (False, True):
-        workload = ciq.CudaKernel(CASES, "twice", families=["flags"], whole_module=allowed)
-        with ciq.TuningProblem(workload, "registers") as problem:
-            assert ("opt_level" in problem.vars) == allowed

@@ -1,0 +1,98 @@
+"""Which controls and choices a kernel is offered."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from test_on_the_gpu import CASES
+
+import ciq
+from ciq.search.variation import Variation
+
+pytestmark = pytest.mark.usefixtures("no_gpu")
+
+
+def problem_of(text, **settings):
+    Path("k.cu").write_text(text)
+    return ciq.TuningProblem(ciq.CudaKernel("k.cu", arch="sm_90", **settings), "registers")
+
+
+def test_a_load_in_a_helper_has_a_hint_for_each_call_and_so_has_ldg():
+    source = """__device__ float fetch(const float* p) { return *p; }
+    extern "C" __global__ void k(const float* a, const float* b, float* c) {
+      float x = fetch(a + threadIdx.x);
+      float y = fetch(a + 4096 + threadIdx.x);
+      float z = __ldg(b);
+      asm("ld.global.nc.f32 %0, [%1];" : "=f"(c[1]) : "l"(b + 9));
+      *c = x * y + z;
+    }"""
+    with problem_of(source, families=["memory"]) as problem:
+        loads = {c.name: c.key for c in problem._space.controls if c.name.startswith("load")}
+        assert loads == {
+            "load@k.cu:1[a]<k.cu:3": "load@k/stmt0>fetch/stmt0/arg0",
+            "load@k.cu:1[a]<k.cu:4": "load@k/stmt1>fetch/stmt0/arg0",
+            "load@k.cu:5": "load@k/stmt2/arg1",
+        }
+        config = {"load@k/stmt1>fetch/stmt0/arg0": "cs", "load@k/stmt2/arg1": "L2::128B"}
+        text = problem._job._compiler.compile(config, None).module.text
+    assert (text.count("ld.global.cs."), text.count("ld.global.nc.L2::128B.")) == (1, 1)
+
+
+def test_unroll_factors_that_make_long_code_are_seldom_drawn():
+    body = "".join(f"v = v * v + {k}.5f;" for k in range(600))
+    source = f"""extern "C" __global__ void k(float* x, int n) {{
+      float v = *x;
+      for (int i = 0; i < n; i++) {{ {body} }}
+      *x = v;
+    }}"""
+    with problem_of(source, families=["loops"]) as problem:
+        (control,) = problem._space.controls
+        vary = Variation(problem._space, np.random.default_rng(0))
+    assert control.choices == ("default", 1, 2, 4, 8, 16)
+    drawn = Counter(control.choices[vary.random()[0]] for _ in range(2000))
+    assert 0 < drawn[16] < drawn[4] / 3
+
+
+def test_two_hot_loops_among_two_hundred_keep_their_share_of_the_search():
+    cold = "".join(
+        f"#pragma unroll 1\nfor (int j = 0; j < n; j++) v = v * v + {k}.5f;\n" for k in range(198)
+    )
+    source = f"""extern "C" __global__ void k(float* x, int n) {{
+      float v = *x;
+      for (int i = 0; i < n; i++)
+        for (int j = 0; j < n; j++) v += x[i] * x[j];
+      {cold} *x = v;
+    }}"""
+    with problem_of(source, families=["loops"]) as problem:
+        vary = Variation(problem._space, np.random.default_rng(0))
+    assert problem.n_var == 200
+    changed = np.array([vary.mutate_some(np.zeros(200, int), 1) for _ in range(500)]) > 0
+    assert changed[:, :2].sum() > 75  # By chance alone, 5.
+    assert changed[:, 2:].sum() > 100
+
+
+def test_controls_that_do_nothing_are_left_out():
+    Path("k.cu").write_text(
+        """extern "C" __global__ void k(int* x, int n) {
+          int unused = 0, sum = 0;
+          for (int i = 0; i < n; i++) unused += i;
+          for (int i = 0; i < 1; i++) sum += x[i];
+          for (int i = 1; i < n; i++) sum = sum * 3 + x[i];
+          *x = sum;
+        }"""
+    )
+    workload = ciq.CudaKernel(
+        "k.cu", arch="sm_90", assume=["fast_math"], families=["loops", "flags"]
+    )
+    with ciq.TuningProblem(workload, "registers") as problem:
+        assert [name for name in problem.vars if "unroll" in name] == ["unroll@k.cu:5"]
+        assert "flush_denormals" not in problem.vars
+        assert "opt_level" in problem.vars
+
+
+def test_options_of_the_whole_file_need_permission_where_it_has_other_kernels():
+    for allowed in (False, True):
+        workload = ciq.CudaKernel(CASES, "twice", families=["flags"], whole_module=allowed)
+        with ciq.TuningProblem(workload, "registers") as problem:
+            assert ("opt_level" in problem.vars) == allowed
