@@ -7,6 +7,7 @@ cubin for ten seconds, between two reads of the energy counter.
 import argparse
 import itertools
 import statistics
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -28,9 +29,10 @@ COPIES = 4
 def plain_joules(runnable: Runnable, arguments: list[Any]) -> float:
     import cupy as cp
 
-    module = cp.cuda.function.Module()
-    module.load(runnable.cubin)
-    kernel, (launch,) = module.get_function(runnable.entry), runnable.launches
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        Path(file.name).write_bytes(runnable.cubin)
+        kernel = cp.RawModule(path=file.name).get_function(runnable.entry)
+    (launch,) = runnable.launches
     values = [a.array if isinstance(a, ciq.Out) else a for a in arguments]
     copies = itertools.cycle(
         [tuple(cp.asarray(v) if v.ndim else v for v in values) for _ in range(COPIES)]
@@ -39,7 +41,7 @@ def plain_joules(runnable: Runnable, arguments: list[Any]) -> float:
     def run(launches: int) -> float:
         start = time.perf_counter()
         for _ in range(launches):
-            kernel(launch.grid, launch.block, next(copies), launch.shared_bytes)
+            kernel(launch.grid, launch.block, next(copies), shared_mem=launch.shared_bytes)
         cp.cuda.runtime.deviceSynchronize()
         return time.perf_counter() - start
 

@@ -106,6 +106,7 @@ if __name__ == "__main__":
         os.environ["CUPY_CACHE_DIR"] = folder
         for name, (count, _) in COUNTS.items():
             figures[name] = {"ciq": run_ciq(source, count, name == "energy")}
+            print(name, figures[name], flush=True)
         run_kernel_tuner(source, 1, energy=True)
         for name, (_, count) in COUNTS.items():
             figures[name]["kernel_tuner"] = run_kernel_tuner(source, count, name == "energy")
