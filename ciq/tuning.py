@@ -207,6 +207,7 @@ class _Search:
             return self._finish("stopped")
         readings = [trial.outcome.values for trial in directory.trials]
         directory.record.notes = [*job.notes, *conditions.notes(readings, [])]
+        directory.record.unconfirmed = {}
         for number in run.front["trial"]:
             outcome, config = trials[number].outcome, space.config(trials[number].genes)
             with suppress(CiqError, TrialError):

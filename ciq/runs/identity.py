@@ -45,6 +45,8 @@ def _compare(path: tuple[str, ...], old: Any, new: Any) -> Iterator[str]:
 def _describe(path: tuple[str, ...], old: Any, new: Any) -> str:
     if path[:2] == ("workload", "uses"):
         return f"`{path[-1]}`, which the function uses"
+    if path[:2] == ("workload", "parts"):
+        return f"`{path[-1]}` in the source"
     if path[0] == "space":
         name = f"the choices of {path[1]}"
     else:

@@ -1,9 +1,10 @@
 """A run, as people read it in a terminal."""
 
 from collections import Counter
+from dataclasses import dataclass
 
 from rich import box
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
@@ -14,6 +15,37 @@ from ciq.runs.run import Run
 
 _COLOURS = {"better": "green", "worse": "red"}
 _MOST_ROWS = 30
+
+
+@dataclass(frozen=True)
+class _Points:
+    """A table of points, a row for each trial. Their ACFs are its last column where that fits."""
+
+    title: str
+    caption: str
+    headers: list[str]
+    rows: list[list[Text]]
+    acfs: list[str]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        whole = self._table(wide=True)
+        fits = console.measure(whole, options=options.update_width(10_000)).maximum
+        wide = fits <= options.max_width
+        yield Text(self.title, style="italic")
+        yield whole if wide else self._table(wide=False)
+        if self.caption:
+            yield Text(self.caption, style="dim")
+        if not wide and any(self.acfs):
+            yield Text(f"ACFs are named by trial: {next(filter(None, self.acfs))}", style="dim")
+
+    def _table(self, wide: bool) -> Table:
+        table = Table(box=box.SIMPLE_HEAD, padding=(0, 1 if wide else 0))
+        with_acfs = wide and any(self.acfs)
+        for header in self.headers + ["ACF"] * with_acfs:
+            table.add_column(Text(header if wide else header.replace(" (", "\n(")), overflow="fold")
+        for row, acf in zip(self.rows, self.acfs, strict=True):
+            table.add_row(*row, *[Text(acf)] * with_acfs)
+        return table
 
 
 def summary(run: Run) -> RenderableType:
@@ -54,7 +86,7 @@ def _counts(run: Run) -> str:
     if codes := {row["machine_code"] for row in rows if "machine_code" in row}:
         text += f", {len(codes)} distinct binaries"
     if record.state != "searching":
-        text += f", in {record.seconds.get('total', 0):.0f} s; {record.ended}"
+        text += f", in {record.seconds.get('total', 0):.1f} s; {record.ended}"
     return text
 
 
@@ -70,40 +102,35 @@ def _cell(m: Measurement, scale: float, is_default: bool) -> Text:
     return cell
 
 
-def _table(run: Run, objectives: list[Objective], title: str) -> Table:
+def _table(run: Run, objectives: list[Objective], title: str) -> _Points:
     points: list[Finalist] = run._points[:_MOST_ROWS]
+    remarks = ["x: times the default's value", *_more(len(run._points))]
     if run._default and not any(point.is_default for point in points):
         points.append(run._default)
-    more = len(run._points) - _MOST_ROWS
-    caption = "x: times the default's value" + (f"; {more} more points" if more > 0 else "")
-    table = Table(title=title, caption=caption, box=box.SIMPLE_HEAD, title_justify="left")
-    table.caption_justify = "left"
-    table.add_column("trial")
-    scales = []
+        remarks += [] if run._default.acf else ["the default is not on the front"]
+    headers = ["trial"]
+    rows = [[Text("default" if point.is_default else str(point.trial))] for point in points]
     for objective in objectives:
-        typical = points[0].measurements[objective.name].value
-        scale, unit = display_unit(objective.unit, typical)
-        scales.append(scale)
-        table.add_column(Text(objective.name + (f" ({unit})" if unit else "")), no_wrap=True)
-    table.add_column("ACF", overflow="fold")
-    for point in points:
-        pairs = zip(objectives, scales, strict=True)
-        cells = [_cell(point.measurements[o.name], scale, point.is_default) for o, scale in pairs]
-        name = "default" if point.is_default else str(point.trial)
-        table.add_row(name, *cells, Text(point.acf or "(not on the front)"))
-    return table
+        scale, unit = display_unit(objective.unit, points[0].measurements[objective.name].value)
+        headers.append(objective.name + (f" ({unit})" if unit else ""))
+        for row, point in zip(rows, points, strict=True):
+            row.append(_cell(point.measurements[objective.name], scale, point.is_default))
+    return _Points(title, "; ".join(remarks), headers, rows, [p.acf or "" for p in points])
 
 
-def _unconfirmed(run: Run) -> Table:
-    table = Table(title="Unconfirmed front so far", box=box.SIMPLE_HEAD, title_justify="left")
-    for name in ("trial", *(objective.name for objective in run.objectives)):
-        table.add_column(Text(name))
-    table.add_column("ACF", overflow="fold")
-    for row in run.front.head(_MOST_ROWS).to_dict("records"):
-        cells = [show(row[objective.name], objective.unit) for objective in run.objectives]
-        acf = run._record.unconfirmed.get(row["trial"], "")
-        table.add_row(*map(Text, (str(row["trial"]), *cells, acf)))
-    return table
+def _unconfirmed(run: Run) -> _Points:
+    points = run.front.head(_MOST_ROWS).to_dict("records")
+    rows = [
+        [Text(str(point["trial"])), *(Text(show(point[o.name], o.unit)) for o in run.objectives)]
+        for point in points
+    ]
+    headers = ["trial", *(objective.name for objective in run.objectives)]
+    acfs = [run._record.unconfirmed.get(point["trial"], "") for point in points]
+    return _Points("Unconfirmed front so far", "".join(_more(len(run.front))), headers, rows, acfs)
+
+
+def _more(count: int) -> list[str]:
+    return [f"{count - _MOST_ROWS} more points are not shown"] if count > _MOST_ROWS else []
 
 
 def _verdict(run: Run) -> list[str]:

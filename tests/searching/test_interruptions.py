@@ -55,7 +55,9 @@ def resume(out="run"):
 def stalled(command):
     """A search whose two workers hang after some 50 trials, and the processes under it."""
     write("w.py", WORKLOAD)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A child inherits SIG_IGN.
     process = start(*command, env={"STALL_AFTER": "1000"})
+    signal.signal(signal.SIGINT, previous)
     wait_until(lambda: Path("stalled").exists() and Path("stalled").read_text().count("\n") == 2)
     return process, children(process.pid) | set(map(int, Path("stalled").read_text().split()))
 
@@ -183,7 +185,7 @@ def test_a_kernels_search_is_stopped_and_resumed_only_for_the_same_code(monkeypa
     (path,) = ciq.load("run").front["acf"]
     assert Acf.read(Path(path)).machine_code == ciq.load("run").trials["machine_code"][0]
     assert Path(path.replace(".acf.json", ".cubin")).read_bytes().startswith(b"\x7fELF")
-    with pytest.raises(ciq.CiqError, match=r"differs in: source;"):
+    with pytest.raises(ciq.CiqError, match=r"differs in: source; `scale` in the source"):
         search(KERNEL.replace("FACTOR", "3"))
 
     saved = Path("run/run.json").read_text()

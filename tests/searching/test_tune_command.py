@@ -5,10 +5,12 @@ import signal
 import sys
 
 import pytest
+from rich.console import Console
 from search_support import SPACE, bowl, start, write
 
 import ciq
 from ciq import cli, progress
+from ciq.runs.summary import summary
 
 WORKLOAD = """
     import time
@@ -49,6 +51,16 @@ def test_tune_prints_plain_progress_and_the_front_that_show_prints(command, monk
     assert "Best time[ms]: 1, with x=3" in table
     assert command("show run") == (0, table, "")
     assert command("tune w.py --out run --algorithm ga --seed 2")[:2] == (0, table)
+
+
+def test_the_table_fits_a_narrow_terminal():
+    goals = ["compile_time", "spill_bytes", "registers", "code_bytes"]
+    workload = ciq.Function(lambda c: (c["x"], 5000 - c["x"], 1, 1), {"x": [2, 1]}, goals)
+    console = Console(width=60, record=True)
+    console.print(summary(ciq.tune(workload)))
+    text = console.export_text()
+    assert all(word in text for word in [*goals, "4999", "default", "front/lambda-0001.acf.json"])
+    assert "…" not in text and text.partition("Results")[0].count("\n") < 18
 
 
 def test_objectives_can_be_chosen_and_keep_their_direction(command):
