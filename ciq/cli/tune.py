@@ -14,7 +14,7 @@ DEMO = Path(__file__).with_name("demo_files") / "workload.py"
 _DEMO_BUDGET = 128
 
 Out = Annotated[Path | None, Option(help="The run directory. By default, a new one under runs/.")]
-Algorithm = Annotated[str, Option(help="nsga2, ga or random.")]
+Algorithm = Annotated[str, Option(help="nsga2, surrogate, nsga3, smsemoa, tpe, ga or random.")]
 Objectives = Annotated[
     list[str] | None, Option(help="Names, separated by commas; the first is the main one.")
 ]

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 from collections import Counter
-from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 from pymoo.core.algorithm import Algorithm
@@ -13,15 +13,19 @@ from ciq.core.errors import CiqError, unknown
 from ciq.search.ga import PoolCullGA
 from ciq.search.ledger import BudgetSpent, Ledger
 from ciq.search.listing import ListedEvaluator
-from ciq.search.nsga2 import nsga2
 from ciq.search.problem import TuningProblem
-from ciq.search.random import RandomSearch
 
-ALGORITHMS: dict[str, Callable[[], Algorithm]] = {
-    "nsga2": nsga2,
-    "ga": PoolCullGA,
-    "random": RandomSearch,
+ALGORITHMS = {
+    "nsga2": "nsga2",
+    "nsga3": "Nsga3",
+    "smsemoa": "SmsEmoa",
+    "ga": "PoolCullGA",
+    "random": "RandomSearch",
+    "surrogate": "Surrogate",
+    "tpe": "Tpe",
 }
+"""For each name, what makes the algorithm in the module of that name, imported when needed."""
+
 DEFAULT_BUDGET = 488
 
 _STALLED = 200  # Steps in a row in which an algorithm asks for nothing new.
@@ -36,7 +40,7 @@ def create(algorithm: str | Algorithm) -> Algorithm:
         return copy.deepcopy(algorithm)
     if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
         raise unknown("algorithm", algorithm, ALGORITHMS)
-    return ALGORITHMS[algorithm]()
+    return getattr(import_module(f"ciq.search.{algorithm}"), ALGORITHMS[algorithm])()
 
 
 def describe(given: str | Algorithm, algorithm: Algorithm) -> dict[str, Any]:

@@ -1,0 +1,147 @@
+"""A Gaussian process over configurations, which learns how much each control matters."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import cholesky, lapack
+from scipy.optimize import minimize
+
+from ciq.analysis.pareto import Matrix
+from ciq.core.space import Space
+from ciq.search.listing import places
+
+Rows = NDArray[np.int64]
+
+# The prior, in which the controls share one total by their weights. Spreads are of logarithms.
+_TOTAL = 3.0
+_OTHER_CHOICE, _WHOLE_RANGE, _BEING_SET = 0.5, 2.0, 0.5
+_SPREAD = 1.2
+_SIGNAL, _SIGNAL_SPREAD = 1.35, 0.7
+_NOISE, _NOISE_SPREAD = 0.02, 1.5
+
+_FIT_STEPS = 12  # For each batch. A fit starts where the last one ended.
+_JITTER = 1e-4
+
+
+@dataclass(frozen=True)
+class Points:
+    """Configurations as coordinates. `groups` says which weight each column has."""
+
+    known: Matrix
+    asked: Matrix
+    groups: Rows
+
+
+class Geometry:
+    """The squared distance of two configurations is a weighted sum with three terms a control:
+    whether the choices differ, how far apart they are as numbers, and whether only one is set."""
+
+    def __init__(self, space: Space) -> None:
+        sizes = np.array(space.sizes)
+        ranks = [places(control) for control in space.controls]
+        self._starts = np.cumsum(sizes) - sizes
+        self._owners = np.repeat(np.arange(len(sizes)), sizes)
+        self._heights = np.concatenate(
+            [np.where(r < 0, 0, r / max(r.max(), 1) - 0.5) for r in ranks]
+        )
+        self._ordered = np.flatnonzero([r.max() > 1 for r in ranks])
+        self._optional = np.flatnonzero([c.optional and len(c.choices) > 2 for c in space.controls])
+        weights = np.array([control.weight for control in space.controls], float)
+        weights *= _TOTAL / weights[sizes > 1].sum()
+        terms = (
+            weights * np.where(sizes > 2, _OTHER_CHOICE, 1),
+            weights[self._ordered] * _WHOLE_RANGE,
+            weights[self._optional] * _BEING_SET,
+        )
+        self.prior = np.concatenate(terms)
+
+    def embed(self, known: Rows, asked: Rows | None = None) -> Points:
+        """Only the choices that occur get a column, so a control may have very many."""
+        rows = known if asked is None else np.vstack([known, asked])
+        codes = rows + self._starts
+        occurs = np.bincount(codes.ravel(), minlength=len(self._owners)) > 0
+        groups = np.concatenate([self._owners[occurs], np.arange(rows.shape[1], len(self.prior))])
+        points = np.zeros((len(rows), len(groups)))
+        np.put_along_axis(points, (np.cumsum(occurs) - 1)[codes], math.sqrt(0.5), axis=1)
+        points[:, occurs.sum() :] = np.hstack(
+            [self._heights[codes[:, self._ordered]], rows[:, self._optional] > 0]
+        )
+        return Points(points[: len(known)], points[len(known) :], groups)
+
+
+def _matern(first: Matrix, second: Matrix, weights: Matrix) -> tuple[Matrix, Matrix]:
+    """Matérn's kernel of order 3/2, and its slope in the squared distance."""
+    weighted = second * weights
+    reach = first @ (-6 * weighted.T)
+    reach += 3 * np.einsum("ij,ij,j->i", first, first, weights)[:, None]
+    reach += 3 * np.einsum("ij,ij->i", weighted, second)
+    reach = np.sqrt(np.maximum(reach, 0))
+    decay = np.exp(-reach)
+    return (1 + reach) * decay, -1.5 * decay
+
+
+class Process:
+    """Models one quantity. The weights, the signal and the noise are the likeliest under their
+    prior; the mean is left open by a constant in the kernel."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._prior = np.log([*geometry.prior, _SIGNAL, _NOISE])
+        self._spreads = np.array([_SPREAD] * len(geometry.prior) + [_SIGNAL_SPREAD, _NOISE_SPREAD])
+        self._deviations = np.zeros(len(self._prior))
+
+    def fit(self, points: Points, values: Matrix, steps: int | None = None) -> None:
+        self._mean, self._scale = values.mean(), values.std() or 1.0
+        targets = (values - self._mean) / self._scale
+        steps = steps or _FIT_STEPS
+        self._deviations = minimize(
+            self._loss,
+            self._deviations,
+            (points, targets),
+            method="L-BFGS-B",
+            jac=True,
+            bounds=[(-4, 4)] * len(self._prior),
+            options={"maxfun": steps, "maxiter": steps},
+        ).x
+        self._loss(self._deviations, points, targets)
+        self._whitening = lapack.dtrtri(self._factor, lower=True)[0]
+
+    def predict(self, points: Points) -> tuple[Matrix, Matrix]:
+        """The mean and the standard deviation, without noise, of each point that is asked."""
+        mean, explained = self._condition(points)
+        variance = self._signal + 1 - np.einsum("ij,ij->i", explained, explained)
+        return mean, self._scale * np.sqrt(np.maximum(variance, 0))
+
+    def draw(self, points: Points, count: int, rng: np.random.Generator) -> tuple[Matrix, Matrix]:
+        """The means, and in each of `count` columns one joint draw of the deviations from them."""
+        mean, explained = self._condition(points)
+        prior = _matern(points.asked, points.asked, self._weights[points.groups])[0]
+        covariance = self._signal * prior + 1 - explained @ explained.T
+        factor = cholesky(covariance + _JITTER * np.eye(len(mean)), lower=True)
+        return mean, self._scale * (factor @ rng.standard_normal((len(mean), count)))
+
+    def _condition(self, points: Points) -> tuple[Matrix, Matrix]:
+        kernel = _matern(points.asked, points.known, self._weights[points.groups])[0]
+        kernel = self._signal * kernel + 1
+        return self._mean + self._scale * (kernel @ self._dual), kernel @ self._whitening.T
+
+    def _loss(self, deviations: Matrix, points: Points, targets: Matrix) -> tuple[float, Matrix]:
+        """Minus the log posterior, and its gradient. It leaves the model at these parameters."""
+        parameters = np.exp(self._prior + deviations * self._spreads)
+        self._weights, (self._signal, noise) = parameters[:-2], parameters[-2:]
+        known = points.known
+        kernel, slope = _matern(known, known, self._weights[points.groups])
+        covariance = self._signal * kernel + 1 + (noise + _JITTER) * np.eye(len(known))
+        self._factor = cholesky(covariance, lower=True, check_finite=False)
+        inverse = lapack.dpotri(self._factor, lower=True)[0]
+        inverse += np.tril(inverse, -1).T
+        self._dual = inverse @ targets
+
+        pull = 0.5 * (inverse - np.outer(self._dual, self._dual))
+        along = pull * slope * self._signal
+        by_column = along.sum(axis=1) @ known**2 - np.einsum("ij,ij->j", known, along @ known)
+        by_weight = np.bincount(points.groups, 2 * by_column, len(self._weights))
+        gradient = np.append(by_weight, [np.vdot(pull, kernel), np.trace(pull)]) * parameters
+        misfit = 0.5 * (targets @ self._dual + deviations @ deviations)
+        return misfit + np.log(self._factor.diagonal()).sum(), gradient * self._spreads + deviations

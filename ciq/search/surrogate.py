@@ -1,0 +1,127 @@
+"""Evolution whose offspring are screened by models of the objectives and of failure."""
+
+import numpy as np
+from numpy.typing import NDArray
+from pymoo.core.population import Population
+from threadpoolctl import ThreadpoolController
+
+from ciq.analysis.pareto import Matrix, non_dominated
+from ciq.core.space import Genes
+from ciq.search.brood import Brood
+from ciq.search.learner import Learner
+from ciq.search.model import Geometry, Process, Rows
+from ciq.search.operators import first_sample, variation
+from ciq.search.outlook import Outlook
+
+BATCH = 15
+
+_LARGEST_FIRST_SAMPLE = 32
+_FEWEST_TO_LEARN = 4
+_MOST_KNOWN = 200  # A fit costs the cube of this.
+_PARENTS, _ELDERS, _RIVALS = 16, 50, 40
+_ROUNDS, _CHILDREN, _STRANGERS, _SHORTLIST = 3, 500, 500, 250
+_DRAWS = 256
+_OPTIMISM = 2.0  # Standard deviations, in choosing the shortlist.
+_BOLDNESS, _BOLDER, _BOLDEST = 1.3, 1.25, 3.0
+_FAILURE_STEPS = 6
+_LEAST_CHANCE = 0.02
+_BLAS = ThreadpoolController()
+
+
+class Surrogate(Learner):
+    """Each step fits a Gaussian process to each objective and one to failure, breeds 2,000
+    candidates under their guidance, and tries the 15 that together promise the front the most.
+
+    Each step in a row that adds nothing to the front widens the models' uncertainty, which turns
+    the search to what it has not tried. The first sample has two trials a control, from 15 to 32.
+    """
+
+    def _initialize_infill(self) -> Population:
+        vary = variation(self)
+        self._geometry = Geometry(vary.space)
+        self._brood = Brood(vary.space, vary.rng)
+        self._models = [Process(self._geometry) for _ in range(self.problem.n_obj)]
+        self._failure = Process(self._geometry)
+        self._boldness = _BOLDNESS
+        varying = sum(size > 1 for size in vary.space.sizes)
+        return first_sample(self, min(max(2 * varying, BATCH), _LARGEST_FIRST_SAMPLE))
+
+    def _propose(self) -> list[Genes]:
+        vary = variation(self)
+        rows, values, violations = self.pop.get("X", "F", "CV")
+        worked = violations[:, 0] <= 0
+        if worked.sum() < _FEWEST_TO_LEARN:
+            return vary.sample(BATCH)
+        newest = np.flatnonzero(worked)[non_dominated(values[worked])].max()
+        stalled = newest < len(rows) - len(self.off)
+        self._boldness = min(self._boldness * _BOLDER, _BOLDEST) if stalled else _BOLDNESS
+        # One thread: the cores are for builds, and sums then have one order on any machine.
+        with _BLAS.limit(limits=1):
+            elite = self._fit(rows, values, worked)
+            chosen = list(self._choose(self._shortlist(elite[:_PARENTS]), elite[:_RIVALS]))
+        # Where few children are allowed and new, the best trial's neighbours fill the batch.
+        return vary.fill(BATCH, lambda: chosen.pop(0) if chosen else elite[0])
+
+    def _fit(self, rows: Rows, values: Matrix, worked: NDArray[np.bool_]) -> Rows:
+        """Returns the trials that are known to the models, the best first."""
+        self._outlook = Outlook(values[worked], _DRAWS, self.random_state)
+        targets = self._outlook.targets
+        kept = _sample(self._outlook.order(list(targets.T)))
+        self._known = rows[worked][kept]
+        points = self._geometry.embed(self._known, self._known)
+        for model, column in zip(self._models, targets[kept].T, strict=True):
+            model.fit(points, column)
+        self._tried: Rows | None = None
+        if not worked.all():
+            kept = _sample(np.argsort(worked, kind="stable"))
+            self._tried = rows[kept]
+            self._failure.fit(
+                self._geometry.embed(rows[kept]), worked[kept].astype(float), _FAILURE_STEPS
+            )
+        return self._known[self._outlook.order([m.predict(points)[0] for m in self._models])]
+
+    def _shortlist(self, parents: Rows) -> Rows:
+        """A few generations in the models alone, judged by optimistic predictions."""
+        vary = variation(self)
+        seen = set(vary.seen)
+        rows, hopes = parents[:0], np.empty((len(self._models), 0))
+        for generation in range(_ROUNDS):
+            bred = self._brood.children(parents, _CHILDREN).tolist()
+            bred += self._brood.strangers(0 if generation else _STRANGERS).tolist()
+            unseen = [genes for genes in dict.fromkeys(map(tuple, bred)) if genes not in seen]
+            seen.update(unseen)
+            if not len(new := np.array(list(filter(vary.space.allows, unseen)))):
+                continue
+            points = self._geometry.embed(self._known, new)
+            optimism = _OPTIMISM * self._boldness * (2 * self._chance(new) - 1)
+            predictions = [model.predict(points) for model in self._models]
+            hopes = np.hstack([hopes, [mean - optimism * spread for mean, spread in predictions]])
+            best = self._outlook.order(list(hopes))[:_SHORTLIST]
+            rows, hopes = np.vstack([rows, new])[best], hopes[:, best]
+            parents = rows[:_ELDERS]
+        return rows
+
+    def _choose(self, rows: Rows, rivals: Rows) -> Rows:
+        if not len(rows):
+            return rows
+        rng = self.random_state
+        points = self._geometry.embed(self._known, np.vstack([rivals, rows]))
+        drawn = [model.draw(points, _DRAWS, rng) for model in self._models]
+        draws = [mean[:, None] + self._boldness * deviations for mean, deviations in drawn]
+        works = rng.random((len(rows), _DRAWS)) < self._chance(rows)[:, None]
+        return rows[self._outlook.choose(draws, len(rivals), works, BATCH)]
+
+    def _chance(self, rows: Rows) -> Matrix:
+        """That each of them works."""
+        if self._tried is None:
+            return np.ones(len(rows))
+        mean, _ = self._failure.predict(self._geometry.embed(self._tried, rows))
+        return np.clip(mean, _LEAST_CHANCE, 1)
+
+
+def _sample(order: Rows) -> Rows:
+    """No more than a model can take: the first of `order`, and an even spread of the rest."""
+    if len(order) <= _MOST_KNOWN:
+        return order
+    half = _MOST_KNOWN // 2
+    return order[np.append(np.arange(half), np.linspace(half, len(order) - 1, half).astype(int))]
