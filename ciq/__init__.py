@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ciq.runs.run import Run, load
     from ciq.search.ga import PoolCullGA
     from ciq.search.problem import TuningProblem
+    from ciq.studies.compare import compare
     from ciq.tuning import tune
     from ciq.workloads.cuda_kernel import CudaKernel, Shape
     from ciq.workloads.function import Function
@@ -29,6 +30,7 @@ __all__ = [
     "Run",
     "Shape",
     "TuningProblem",
+    "compare",
     "load",
     "tune",
 ]
@@ -46,6 +48,7 @@ _HOMES = {
     "Run": "runs.run",
     "Shape": "workloads.cuda_kernel",
     "TuningProblem": "search.problem",
+    "compare": "studies.compare",
     "load": "runs.run",
     "tune": "tuning",
 }

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from ciq.cli import doctor, explain, tune
+from ciq.cli import compare, doctor, explain, tune
 from ciq.core.errors import CiqError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 for command in (tune.demo, tune.tune, tune.show, explain.explain, doctor.doctor):
     app.command()(command)
+app.command()(compare.compare)
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
-from ciq.core.errors import CiqError, Status, TrialError, unknown
+from ciq.core.errors import CiqError, Status, TrialError, as_path, unknown
 from ciq.core.objective import Objective, Objectives, as_objectives
 from ciq.core.space import Config, Genes, Space, plain
 from ciq.core.workload import Build, BuildAll, Job, Shipment
@@ -42,8 +42,7 @@ class Replay:
         noise: bool = False,
         unlisted: Literal["nearest", "fail"] = "nearest",
     ) -> None:
-        if not isinstance(source, str | os.PathLike):
-            raise CiqError(f"Replay needs the path of a file or of a run, not {source!r:.100}")
+        path = as_path("what is to be replayed", source)
         columns = {} if columns is None else columns
         if not isinstance(columns, Mapping) or not all(
             isinstance(old, str) and isinstance(new, str | None) for old, new in columns.items()
@@ -53,7 +52,6 @@ class Replay:
             raise unknown("treatment of unlisted configurations", unlisted, _UNLISTED)
         if not isinstance(noise, bool):
             raise CiqError(f"noise must be True or False, not {noise!r}")
-        path = Path(source)
         given = () if objectives is None else as_objectives(objectives)
         self._name = path.resolve().name.partition(".")[0] or "replay"
         self._noisy, self._unlisted = noise, unlisted

@@ -117,11 +117,11 @@ class Run:
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write each trial's controls, readings and status. A name that ends in .gz is packed."""
-        interchange.write_csv(Path(path), self._record, self._rows)
+        interchange.write_csv(as_path("path", path), self._record, self._rows)
 
     def to_t4(self, path: str | os.PathLike[str]) -> None:
         """Write the trials as T4 results, the auto-tuning community's JSON format."""
-        interchange.write_t4(Path(path), self._record, self._rows)
+        interchange.write_t4(as_path("path", path), self._record, self._rows)
 
     @property
     def _points(self) -> list[Finalist]:

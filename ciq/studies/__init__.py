@@ -1,0 +1,1 @@
+"""Comparing algorithms over workloads and seeds."""

@@ -1,0 +1,144 @@
+"""One search of a study: a workload, an algorithm and a seed. Each is kept in a file."""
+
+import contextlib
+import json
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+from pymoo.core.algorithm import Algorithm
+
+import ciq
+from ciq.analysis.pareto import Matrix, non_dominated
+from ciq.core.cleanup import temporary_folder
+from ciq.core.errors import CiqError, TrialError
+from ciq.core.hashing import digest
+from ciq.core.objective import Objective, Objectives
+from ciq.core.space import plain
+from ciq.core.workload import Workload
+from ciq.replay.workload import ReplayJob
+from ciq.search import algorithms
+from ciq.search.problem import TuningProblem
+
+Point = list[float]
+
+
+class Cell(BaseModel):
+    """Values are signed, so that all are to be minimised. A failed trial has None.
+
+    `readings` are what the algorithm was told, and `truths` the same without replayed noise.
+    `seconds` is the tuning time up to each trial, and `front` what the search hands back.
+    """
+
+    format: Literal["ciq-study-run"] = "ciq-study-run"
+    version: Literal[1] = 1
+    readings: list[Point | None]
+    truths: list[Point | None]
+    seconds: list[float] | None
+    front: list[Point]
+    ended: str
+    wall_seconds: float
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A workload of a study. `known` holds every configuration's values, for a recording."""
+
+    name: str
+    workload: Workload
+    objectives: tuple[Objective, ...]
+    in_process: bool
+    key: str
+    known: Matrix | None
+
+    @classmethod
+    def of(cls, workload: Workload, objectives: Objectives | None) -> "Subject":
+        if not isinstance(workload, Workload) or isinstance(workload, type):
+            raise CiqError(f"a workload is needed, such as ciq.Replay, not {workload!r:.100}")
+        with temporary_folder() as scratch:
+            job = workload.prepare(objectives, scratch)
+            key = digest(json.dumps(plain([job.identity(), *map(asdict, job.objectives)])))
+        if not isinstance(job, ReplayJob):
+            return cls(job.name, workload, job.objectives, job.in_process, key, None)
+        known = []
+        for genes in job.landscape.entries:
+            with contextlib.suppress(TrialError):
+                known.append(_signed(job.recorded(genes), job.objectives))
+        if not known:
+            raise CiqError("no configuration of the recording has all of these objectives")
+        return cls(job.name, workload, job.objectives, True, key, np.array(known))
+
+
+def _signed(values: dict[str, float], objectives: tuple[Objective, ...]) -> Point:
+    return [objective.sign * values[objective.name] for objective in objectives]
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Runs cells, here or in a worker."""
+
+    subjects: dict[str, Subject]
+    algorithms: dict[str, str | Algorithm]
+    budget: int
+
+    def replay(self, workload: str, algorithm: str, seed: int) -> Cell:
+        """The loop of `ciq.tune`, without its confirmation and its run directory."""
+        subject = self.subjects[workload]
+        searcher = algorithms.create(self.algorithms[algorithm])
+        with TuningProblem(subject.workload, subject.objectives) as problem:
+            start, ledger, job = time.monotonic(), problem._ledger, problem._job
+            try:
+                ended = algorithms.run(searcher, problem, seed, self.budget)
+            except CiqError as error:
+                if len(ledger) < 2 or ledger.any_ok():
+                    raise
+                ended = str(error)  # A search that finds nothing is a result too.
+            trials, wall_seconds = ledger.trials(), time.monotonic() - start
+        goals = subject.objectives
+        truths = readings = [_signed(t.outcome.values, goals) if t.ok else None for t in trials]
+        if recorded := getattr(job, "recorded", None):
+            truths = [_signed(recorded(t.genes), goals) if t.ok else None for t in trials]
+        seconds = None
+        if isinstance(job, ReplayJob) and "compile_time" in job.landscape.quantities:
+            seconds = np.cumsum([job.landscape.seconds(t.genes) for t in trials]).tolist()
+        worked = [(r, t) for r, t in zip(readings, truths, strict=True) if r and t]
+        front = [worked[row][1] for row in non_dominated(np.array([r for r, _ in worked]))]
+        return Cell(
+            readings=readings,
+            truths=truths,
+            seconds=seconds,
+            front=front,
+            ended=ended,
+            wall_seconds=wall_seconds,
+        )
+
+    def tune(
+        self, workload: str, algorithm: str, seed: int, out: Path, workers: int | None
+    ) -> Cell:
+        """A whole `ciq.tune`, whose confirmed front is the result."""
+        subject = self.subjects[workload]
+        run = ciq.tune(
+            subject.workload,
+            self.algorithms[algorithm],
+            objectives=subject.objectives,
+            budget=self.budget,
+            seed=seed,
+            out=out,
+            workers=workers,
+            progress=False,
+        )
+        goals, rows = subject.objectives, run._rows
+        readings = [
+            _signed(row["values"], goals) if row["status"] == "ok" else None for row in rows
+        ]
+        return Cell(
+            readings=readings,
+            truths=readings,
+            seconds=np.maximum.accumulate([row["elapsed"] for row in rows]).tolist(),
+            front=[_signed(point, goals) for point in run.front.to_dict("records")],
+            ended=run._record.ended,
+            wall_seconds=run._record.seconds["total"],
+        )

@@ -1,0 +1,217 @@
+"""Running a study: workloads x algorithms x seeds, at one budget."""
+
+import contextlib
+import itertools
+import json
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import as_completed
+from importlib.metadata import version
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from pymoo.core.algorithm import Algorithm
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+import ciq
+from ciq.core.errors import CiqError, TrialError, as_path, unknown, whole_number
+from ciq.core.files import read_versioned, write_whole
+from ciq.core.hashing import digest
+from ciq.core.objective import Objectives
+from ciq.core.workload import Workload
+from ciq.execution.pool import Pool
+from ciq.execution.worker import Worker
+from ciq.runs.directory import file_name, new_folder
+from ciq.search.algorithms import create, describe
+from ciq.studies.cells import Cell, Runner, Subject
+from ciq.studies.comparison import Comparison, Key
+from ciq.studies.fingerprint import fingerprint
+from ciq.studies.output import write_all
+
+MANIFEST = "study.json"
+
+_MAX_CELL_BYTES = 256 << 20
+_NO_LIMIT = 1e9
+
+
+def compare(
+    workloads: Mapping[str, Workload] | Iterable[Workload],
+    algorithms: Mapping[str, str | Algorithm] | Iterable[str | Algorithm],
+    *,
+    seeds: int | Iterable[int] = 30,
+    budget: int = 200,
+    objectives: Objectives | Mapping[str, Objectives | None] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+) -> Comparison:
+    """Run each algorithm on each workload with each seed, and write tables and figures to `out`.
+
+    Workloads and algorithms are lists, or dicts by the names that the tables are to show. `seeds`
+    is their number or a list. `objectives` holds for all workloads, or is a dict by their names.
+    Replays run `workers` at a time, by default one for each core. Other workloads run one after
+    another through `ciq.tune`, with `workers` builds at once. A search that is already in `out`,
+    with the same data, settings and code of the user's algorithm, is not run again.
+    """
+    budget = whole_number("budget", budget)
+    workers = None if workers is None else whole_number("workers", workers)
+    seed_list = _seeds(seeds)
+    runner = Runner(_subjects(workloads, objectives), _algorithms(algorithms), budget)
+    folder = new_folder("study") if out is None else as_path("out", out)
+    _claim(folder, runner, seed_list)
+
+    libraries = [ciq.__version__, version("pymoo")]
+    prints = {name: fingerprint(algorithm) for name, algorithm in runner.algorithms.items()}
+    paths: dict[Key, Path] = {}
+    # Seed by seed, so that a machine's drift touches every algorithm alike.
+    for seed, workload, algorithm in itertools.product(seed_list, runner.subjects, prints):
+        key = digest(runner.subjects[workload].key, prints[algorithm], str(budget), *libraries)
+        home = folder / "runs" / file_name(workload) / file_name(algorithm)
+        paths[workload, algorithm, seed] = home / f"{seed}-{key[:12]}.json"
+
+    cells = {key: cell for key, path in paths.items() if (cell := _load(path))}
+    missing = {key: path for key, path in paths.items() if key not in cells}
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with (
+        Progress(*columns, console=Console(stderr=True), disable=not progress) as bar,
+        contextlib.closing(_run(runner, missing, workers)) as results,
+    ):
+        task = bar.add_task("Searching", total=len(paths), completed=len(cells))
+        for done, cell in results:
+            _make_folder(paths[done].parent)
+            write_whole(paths[done], cell.model_dump_json())
+            cells[done] = cell
+            bar.advance(task)
+    order = itertools.product(runner.subjects, runner.algorithms, seed_list)
+    comparison = Comparison(folder, runner.subjects, {key: cells[key] for key in order}, budget)
+    write_all(comparison)
+    return comparison
+
+
+def _run(
+    runner: Runner, paths: dict[Key, Path], workers: int | None
+) -> Generator[tuple[Key, Cell], None, None]:
+    replays = [key for key in paths if runner.subjects[key[0]].in_process]
+    size = min(workers or len(os.sched_getaffinity(0)), len(replays))
+    if size > 1:
+        subjects = {name: s for name, s in runner.subjects.items() if s.in_process}
+        with contextlib.closing(
+            Pool(Runner(subjects, runner.algorithms, runner.budget), size)
+        ) as p:
+            futures = {p.submit(_replay(key)): key for key in replays}
+            for future in as_completed(futures):
+                with _blaming(key := futures[future]):
+                    cell = future.result()
+                yield key, cell
+    for key, path in paths.items():
+        with _blaming(key):
+            if not runner.subjects[key[0]].in_process:
+                cell = runner.tune(*key, path.with_suffix(""), workers)
+            elif size == 1:
+                cell = runner.replay(*key)
+            else:
+                continue
+        yield key, cell
+
+
+def _replay(key: Key) -> Callable[[Worker], Cell]:
+    return lambda worker: worker.call("replay", key, _NO_LIMIT)
+
+
+@contextlib.contextmanager
+def _blaming(key: Key) -> Iterator[None]:
+    try:
+        yield
+    except (CiqError, TrialError) as error:
+        raise CiqError(f"{key[1]} on {key[0]}, seed {key[2]}: {error}") from error
+    except Exception as error:  # The user's algorithm is at fault, as a worker would report it.
+        raise CiqError(f"{key[1]} on {key[0]}, seed {key[2]}: {error!r}") from error
+
+
+def _load(path: Path) -> Cell | None:
+    with contextlib.suppress(CiqError):  # It is absent or damaged, and is simply run again.
+        return read_versioned(path, Cell, "ciq-study-run", 1, _MAX_CELL_BYTES)
+    return None
+
+
+def _seeds(seeds: Any) -> list[int]:
+    if isinstance(seeds, Integral | str) or not isinstance(seeds, Iterable):
+        return list(range(whole_number("seeds", seeds)))
+    listed = [whole_number("a seed", seed, least=0) for seed in seeds]
+    if not listed or len(set(listed)) < len(listed):
+        raise CiqError("seeds must be their number, or a list with no seed twice")
+    return listed
+
+
+def _named(what: str, given: Any, name_of: Callable[[Any], str]) -> dict[str, Any]:
+    if isinstance(given, Mapping):
+        pairs = list(given.items())
+    else:
+        items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        pairs = [(name_of(item), item) for item in items]
+    if not pairs:
+        raise CiqError(f"a study needs at least one {what}")
+    names = [name for name, _ in pairs]
+    for name in names:
+        if not isinstance(name, str) or not name.strip():
+            raise CiqError(f"each {what}'s name must be a non-empty string, not {name!r}")
+        if names.count(name) > 1:
+            raise CiqError(f"two {what}s are called {name!r}; give them names, in a dict")
+    return dict(pairs)
+
+
+def _subjects(workloads: Any, objectives: Any) -> dict[str, Subject]:
+    made: dict[int, Subject] = {}
+    common = None if isinstance(objectives, Mapping) else objectives
+
+    def name_of(workload: Workload) -> str:
+        made[id(workload)] = Subject.of(workload, common)
+        return made[id(workload)].name
+
+    named = _named("workload", workloads, name_of)
+    own = objectives if isinstance(objectives, Mapping) else {}
+    if strangers := [name for name in own if name not in named]:
+        raise unknown("workload", strangers[0], named)
+    subjects = {}
+    for name, workload in named.items():
+        try:
+            ready = None if name in own else made.get(id(workload))
+            subjects[name] = ready or Subject.of(workload, own.get(name, common))
+        except CiqError as error:
+            raise CiqError(f"workload {name}: {error}") from None
+    return subjects
+
+
+def _algorithms(algorithms: Any) -> dict[str, str | Algorithm]:
+    named = _named("algorithm", algorithms, lambda given: describe(given, create(given))["name"])
+    for algorithm in named.values():
+        create(algorithm)
+    return named
+
+
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise CiqError(f"cannot write {folder}: {error.strerror}") from None
+
+
+def _claim(folder: Path, runner: Runner, seeds: list[int]) -> None:
+    """Make `folder` a study's, and put its settings on record."""
+    _make_folder(folder)
+    if not (folder / MANIFEST).exists() and any(folder.glob("[!.]*")):
+        raise CiqError(f"{folder} is neither empty nor a study's folder; choose another")
+    manifest = {
+        "format": "ciq-study",
+        "version": 1,
+        "budget": runner.budget,
+        "seeds": seeds,
+        "workloads": {n: [o.name for o in s.objectives] for n, s in runner.subjects.items()},
+        "algorithms": {n: describe(a, create(a)) for n, a in runner.algorithms.items()},
+        "environment": {"ciq": ciq.__version__, **{n: version(n) for n in ("pymoo", "numpy")}},
+    }
+    write_whole(folder / MANIFEST, json.dumps(manifest, indent=1) + "\n")
+    for name in ("tables", "figures"):
+        _make_folder(folder / name)
