@@ -33,8 +33,7 @@ def tune(workload, *args, **options):
 
 
 def test_an_exhausted_recording_gives_its_rows_and_its_true_front(table, monkeypatch):
-    monkeypatch.setattr("subprocess.Popen.__init__", None)  # No worker may start.
-    monkeypatch.setattr("platform.platform", str)
+    monkeypatch.setattr("ciq.execution.worker.Worker.__init__", None)  # No worker may start.
     run = tune(ciq.Replay("table.csv"))
     found = run.trials.sort_values(["x", "y"], ignore_index=True)[table.columns]
     pd.testing.assert_frame_equal(found, table)
