@@ -31,7 +31,7 @@ def fn(config):
     values = list(config.values())
     with open("calls", "a") as calls:
         calls.write(f"{values}\\n")
-    time.sleep(0.004)
+    time.sleep(0.02)
     return sum((v - 3) ** 2 for v in values), sum(values) / (values[0] != 2)
 
 workload = ciq.Function(fn, {f"x{i}": range(6) for i in range(8)}, ["a", "b"])

@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
+from typing import Any, Self
 
 from ciq.execution.pipeline import Pipeline
 
@@ -12,24 +13,35 @@ SEARCH_SHARE = 0.8
 """Of a time limit. The rest is kept for the confirmation."""
 
 
-@contextlib.contextmanager
-def sigterm_as_exit() -> Iterator[None]:
-    """Turn SIGTERM into SystemExit, so that there is time to save, unless the user handles it."""
+class Signals:
+    """Raises SIGTERM as SystemExit, so that there is time to save, and remembers it and Ctrl-C.
 
-    def leave(number: int, frame: object) -> None:
-        signal.signal(number, signal.SIG_IGN)  # Some schedulers send it more than once.
-        raise SystemExit(128 + number)
+    Python drops an exception that arrives during a finaliser, so the search looks at `received`
+    too. A handler of the user's own is left alone.
+    """
 
-    previous = signal.getsignal(signal.SIGTERM)
-    ours = previous in (signal.SIG_DFL, signal.default_int_handler)
-    if not ours or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    try:
-        signal.signal(signal.SIGTERM, leave)
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+    def __init__(self) -> None:
+        self.received: BaseException | None = None
+        self.saving = False
+        """While this is set, SIGTERM is ignored: some schedulers send it more than once."""
+        self._previous: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+                    self._previous[number] = signal.signal(number, self._handle)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def _handle(self, number: int, frame: object) -> None:
+        if number == signal.SIGTERM and self.saving:
+            return
+        self.received = KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
+        raise self.received
 
 
 @contextlib.contextmanager

@@ -26,7 +26,7 @@ from ciq.runs.run import Run
 from ciq.search import algorithms
 from ciq.search.confirm import Confirmation, confirm
 from ciq.search.problem import TuningProblem
-from ciq.stopping import sigterm_as_exit, time_limited
+from ciq.stopping import Signals, time_limited
 
 _SAVING_SECONDS = 2.0  # For the ACFs of a search that is stopped.
 _OUT_OF_TIME = "the time limit was reached"
@@ -69,7 +69,7 @@ def tune(
     folder = None if out is None else as_path("out", out)
     if folder is not None:
         require_free(folder)
-    with sigterm_as_exit(), Display(progress) as display, ExitStack() as stack:
+    with Signals() as signals, Display(progress) as display, ExitStack() as stack:
         display.stage("Building the default, and finding the controls")
         problem = TuningProblem(workload, objectives, workers=workers, timeout=timeout)
         stack.enter_context(problem)
@@ -83,7 +83,7 @@ def tune(
         directory.record.state, directory.record.budget = "searching", record.budget
         directory.save()
         stack.enter_context(time_limited(problem._pipeline, started, limit))
-        return _Search(problem, directory, display, started).run(searcher)
+        return _Search(problem, directory, display, signals, started).run(searcher)
 
 
 def _is_complete(directory: Directory, budget: int) -> bool:
@@ -125,11 +125,17 @@ class _Search:
     """One call's part of a search, up to its results however it ends."""
 
     def __init__(
-        self, problem: TuningProblem, directory: Directory, display: Display, started: float
+        self,
+        problem: TuningProblem,
+        directory: Directory,
+        display: Display,
+        signals: Signals,
+        started: float,
     ) -> None:
         self._problem = problem
         self._directory = directory
         self._display = display
+        self._signals = signals
         self._started = started
         self._seconds = {"prepare": time.monotonic() - started}
         problem._ledger.restore(directory.trials)
@@ -143,6 +149,7 @@ class _Search:
         except CancelledError:
             return self._stop(_OUT_OF_TIME)
         except (KeyboardInterrupt, SystemExit) as signal:
+            self._signals.saving = True
             self._stop("it was interrupted")
             count, folder = len(self._directory.trials), self._directory.folder
             signal.add_note(f"{count} trials and their front are in {folder}, which can be resumed")
@@ -151,6 +158,8 @@ class _Search:
     def _on_trial(self, trial: Trial) -> None:
         self._directory.append(trial)
         self._display.trial(trial)
+        if self._signals.received:
+            raise self._signals.received
 
     def _search(self, searcher: Algorithm) -> None:
         problem, directory, record = self._problem, self._directory, self._directory.record

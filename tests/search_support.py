@@ -10,11 +10,14 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import cloudpickle
 import pandas
 
 import ciq
 from ciq.core.space import option
 from ciq.search import algorithms
+
+cloudpickle.register_pickle_by_value(sys.modules[__name__])  # Workers need not import all this.
 
 SPACE = {f"x{i}": range(6) for i in range(8)}
 

@@ -35,6 +35,8 @@ def tie(lifeline: int, group: int) -> None:
 @contextlib.contextmanager
 def tied_process(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     """Start a program, which is killed with its children when the block or this process ends."""
+    if folder := root():  # A compiler that is killed leaves its own temporary files behind.
+        options["env"] = {**(options.get("env") or os.environ), "TMPDIR": str(folder)}
     theirs, ours = os.pipe()
     with open(ours, "wb"):
         with open(theirs, "rb"):

@@ -63,6 +63,13 @@ def completed(value: T) -> Future[T]:
     return future
 
 
+def _finite(values: dict[str, float]) -> dict[str, float]:
+    for name, value in values.items():
+        if not math.isfinite(value):
+            raise TrialError("error", f"its {name} was measured as {value}")
+    return {name: float(value) for name, value in values.items()}
+
+
 def _outcome(result: dict[str, float] | TrialError) -> Outcome:
     if isinstance(result, TrialError):
         reason = result.reason[:_REASON_CHARACTERS]
@@ -122,7 +129,7 @@ class Pipeline:
         def attempt(worker: Worker) -> dict[str, float]:
             if confirming:  # New inputs and their reference are not on a trial's clock.
                 worker.call("renew", (), START_SECONDS)
-            return worker.call("measure", (build, confirming), self.timeout)
+            return _finite(worker.call("measure", (build, confirming), self.timeout))
 
         def task(worker: Worker) -> dict[str, float]:
             if time.monotonic() > deadline:
@@ -161,7 +168,7 @@ class Pipeline:
                 cleanup.require_room()
             return _outcome(build)
         if self._measurer is None and not build.machine_code:
-            return self._sound(Outcome(values=build.values))
+            return Outcome(values=build.values)
         with self._lock:
             earlier = self._measured.get(build.machine_code or "")
             measured = earlier or then(self.measure(build, deadline=self.deadline), _outcome)
@@ -171,15 +178,6 @@ class Pipeline:
 
         def merge(outcome: Any) -> Outcome:
             merged = {**outcome.values, **values}
-            reused = earlier is not None
-            return self._sound(replace(outcome, values=merged, machine_code=code, reused=reused))
+            return replace(outcome, values=merged, machine_code=code, reused=earlier is not None)
 
         return then(measured, merge)
-
-    def _sound(self, outcome: Outcome) -> Outcome:
-        """The outcome with finite values only. It has failed if it then lacks an objective."""
-        values = {name: float(v) for name, v in outcome.values.items() if math.isfinite(v)}
-        missing = [o.name for o in self._job.objectives if o.name not in values]
-        if missing and outcome.status == "ok":
-            outcome = replace(outcome, status="error", reason=f"it has no {missing[0]}")
-        return replace(outcome, values=values)

@@ -59,7 +59,7 @@ def confirm(problem: TuningProblem, trials: Sequence[Trial]) -> Confirmation:
         finalists = enter(non_dominated(values))
         searched = {trial.number: trial.outcome.values for trial in distinct}
         exact = all(
-            c.build and c.build.values[o.name] == searched[c.trial][o.name]
+            c.build and c.build.values.get(o.name) == searched[c.trial][o.name]
             for c in finalists
             for o in job.objectives
         )

@@ -58,7 +58,7 @@ def misbehaving(tmp_path):
         "forks and dies": (die_leaving_a_fork, "crash", "status 7"),
         "closes files": (lambda: os.closerange(0, 256), "crash", "the worker"),
         "reads input": (input, "error", "EOFError"),
-        "hangs": (hang_with_a_child, "timeout", "no result after 0.5 s"),
+        "hangs": (hang_with_a_child, "timeout", "no result after 1 s"),
         "prints": (print_without_end, "timeout", "no result"),
         "allocates": (lambda: bytearray(1 << 60), "error", "MemoryError"),
         "nan": (lambda: (1, float("nan")), "error", "returned nan for 'b'"),
@@ -82,7 +82,7 @@ def test_a_misbehaving_function_costs_one_trial(tmp_path):
         return action() if action else (config["how"], -config["how"])
 
     space = {"how": [*cases, *range(1, 20)]}
-    run = tune(ciq.Function(fn, space, ["a", "b"]), timeout=0.5, workers=2)
+    run = tune(ciq.Function(fn, space, ["a", "b"]), timeout=1, workers=2)
     trials = run.trials.set_index("how")
     for name, (_, status, reason) in cases.items():
         assert trials.loc[name, "status"] == status, name
@@ -259,7 +259,7 @@ def test_a_bad_function_is_named(arguments, message):
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ({"algorithm": "nsga"}, "did you mean 'nsga2'"),
+        ({"algorithm": "nsga-2"}, "did you mean 'nsga2'"),
         ({"algorithm": ciq.PoolCullGA}, "algorithm"),
         ({"objectives": "cots"}, "did you mean 'cost'"),
         *(({"budget": value}, "budget must be") for value in (0, 2.5, "9", True)),

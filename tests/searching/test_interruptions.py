@@ -1,3 +1,5 @@
+import contextlib
+import itertools
 import json
 import os
 import signal
@@ -126,6 +128,21 @@ def test_a_signal_leaves_an_unconfirmed_front(command, number, status):
     assert resume().front["confirmed"].all() and not list(Path("run/front").glob("*unconfirmed*"))
 
 
+def test_a_signal_that_python_drops_still_stops_the_search():
+    calls = itertools.count()
+
+    def swallowing(config):
+        if next(calls) == 50:
+            with contextlib.suppress(SystemExit):
+                signal.raise_signal(signal.SIGTERM)
+        return True
+
+    with pytest.raises(SystemExit, match="143"):
+        tune(ciq.Function(bowl, SPACE, constraints=[swallowing]), out="run")
+    assert len(journal("run")) <= 64 and ciq.load("run")._record.state == "stopped"
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
 def test_a_time_limit_ends_the_search_in_time_to_confirm():
     def fn(config):
         time.sleep(float(os.environ.get("PAUSE", 0)))
@@ -160,7 +177,8 @@ def test_a_compiler_dies_with_the_process_that_ran_it():
         from ciq.core.cleanup import temporary_folder
         from ciq.toolchain.process import run
         with temporary_folder() as folder:
-            run(["sh", "-c", f"touch {folder}/a; sleep 60 & echo $$ $! >pid; mv pid pids; wait"])
+            script = f"touch {folder}/a $TMPDIR/b; sleep 60 & echo $$ $! >pid; mv pid pids; wait"
+            run(["sh", "-c", script])
     """
     process = start(write("compile.py", code))
     wait_until(Path("pids").exists)

@@ -1,6 +1,8 @@
 import itertools
+import sys
 from collections import Counter
 
+import cloudpickle
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,6 +12,8 @@ from pymoo.util.nds.non_dominated_sorting import NonDominatedSorting
 from search_support import SPACE, MostlyDefault, bowl, search, tune, two_bowls
 
 import ciq
+
+cloudpickle.register_pickle_by_value(sys.modules[__name__])  # Workers need not import pymoo.
 
 NAMES = ["nsga2", "ga", "random"]
 WIDE = {f"x{i}": [f"v{j}" for j in range(50)] for i in range(40)}

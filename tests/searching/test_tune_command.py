@@ -78,7 +78,7 @@ def test_objectives_can_be_chosen_and_keep_their_direction(command):
         ("tune exits.py", "exits.py, line 1: SystemExit"),
         ("tune syntax.py", "SyntaxError"),
         ("tune w.py --objectives gian", "did you mean 'gain'"),
-        ("tune w.py --algorithm nsga", "did you mean 'nsga2'"),
+        ("tune w.py --algorithm nsga-2", "did you mean 'nsga2'"),
         ("tune w.py --budget 0", "budget must be"),
         ("tune w.py --time-limit 0", "time_limit must be"),
         ("tune w.py --out .", "neither empty nor a run directory"),
