@@ -1,7 +1,8 @@
 """How well ciq's measurements of one binary repeat, and how its energy compares with a plain one.
 
 A kernel's default build is confirmed ten times over. Half-way, CuPy and NVML alone launch the same
-cubin for ten seconds, between two reads of the energy counter.
+cubin for ten seconds, between two reads of the energy counter. With --compile-time, that is
+confirmed instead.
 """
 
 import argparse
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import OBJECTIVES, RESULTS, definitions, print_table, save
+from common import RESULTS, definitions, print_table, save
 
 import ciq
 from ciq.analysis.intervals import estimate
@@ -53,17 +54,17 @@ def plain_joules(runnable: Runnable, arguments: list[Any]) -> float:
     return (counter() - before) / launches
 
 
-def measure(kernel: str) -> dict[str, Any]:
+def measure(kernel: str, objectives: list[str]) -> dict[str, Any]:
     defined = definitions(kernel)
-    arguments = defined["inputs"](np.random.default_rng(1))
-    readings = []
-    with fit(defined["workload"], [], OBJECTIVES) as fitting:
+    found: dict[str, Any] = {"readings": []}
+    with fit(defined["workload"], [], objectives) as fitting:
         for repeat in range(REPEATS):
             (default,) = fitting.measure([fitting.space.default])
-            readings.append({name: default.readings[name] for name in OBJECTIVES})
-            if repeat + 1 == REPEATS // 2:
-                plain = plain_joules(default.build.artifact, arguments)
-    return {"readings": readings, "plain_joules": plain}
+            found["readings"].append({name: default.readings[name] for name in objectives})
+            if repeat + 1 == REPEATS // 2 and "energy" in objectives:
+                arguments = defined["inputs"](np.random.default_rng(1))
+                found["plain_joules"] = plain_joules(default.build.artifact, arguments)
+    return found
 
 
 def spread(values: list[float]) -> str:
@@ -75,22 +76,24 @@ def spread(values: list[float]) -> str:
 def report(figures: dict[str, Any]) -> None:
     rows = []
     for kernel, found in figures.items():
-        confirmed = {n: [estimate(r[n]).value for r in found["readings"]] for n in OBJECTIVES}
-        single = [value for reading in found["readings"] for value in reading["energy"]]
-        against = statistics.mean(confirmed["energy"]) / found["plain_joules"] - 1
-        rows.append(
-            {"kernel": kernel}
-            | {name: spread(values) for name, values in confirmed.items()}
-            | {"energy, single readings": spread(single), "against 10 s": f"{against:+.2%}"}
-        )
+        row = {"kernel": kernel}
+        for name in found["readings"][0]:
+            repeats = [reading[name] for reading in found["readings"]]
+            confirmed = [estimate(readings).value for readings in repeats]
+            row[name] = spread(confirmed)
+            row[f"{name}, single readings"] = spread(list(itertools.chain(*repeats)))
+            if name == "energy":
+                row["against 10 s"] = f"{np.mean(confirmed) / found['plain_joules'] - 1:+.2%}"
+        rows.append(row)
     print_table(rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kernels", nargs="*", default=["hgemm_wmma", "rmsnorm", "nbody"])
-    parser.add_argument("--out", type=Path, default=RESULTS / "accuracy.json")
+    parser.add_argument("kernels", nargs="*", default=["hgemm_wmma", "rmsnorm"])
+    parser.add_argument("--compile-time", action="store_true")
     options = parser.parse_args()
-    figures = {kernel: measure(kernel) for kernel in options.kernels}
-    save(options.out, {"kernels": figures})
+    objectives = ["compile_time"] if options.compile_time else ["runtime", "energy"]
+    figures = {kernel: measure(kernel, objectives) for kernel in options.kernels}
+    save(RESULTS / f"accuracy{'_compile_time' * options.compile_time}.json", {"kernels": figures})
     report(figures)

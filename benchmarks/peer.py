@@ -23,7 +23,7 @@ from ciq.toolchain.nvrtc import toolkit_folders
 KERNEL = "hgemm_wmma"
 LINES = (12, 13, 16, 20, 25)  # The loops over k, the two tiles, d, and the products.
 SPACE = {f"UNROLL_{line}": [1, 2, 4, 8] for line in LINES}
-COUNTS = {"runtime": (640, 48), "energy": (96, 12)}  # Candidates for ciq and for Kernel Tuner.
+COUNTS = {"runtime": (480, 32), "energy": (64, 10)}  # Candidates for ciq and for Kernel Tuner.
 DEFINED = definitions(KERNEL)
 
 
@@ -110,5 +110,6 @@ if __name__ == "__main__":
         run_kernel_tuner(source, 1, energy=True)
         for name, (_, count) in COUNTS.items():
             figures[name]["kernel_tuner"] = run_kernel_tuner(source, count, name == "energy")
+            print(name, figures[name], flush=True)
     save(options.out, figures)
     report(figures)

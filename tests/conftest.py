@@ -35,6 +35,11 @@ def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def the_fewest_rebuilds(monkeypatch):
+    monkeypatch.setattr("ciq.search.rounds._BUILD_SECONDS", 0)
+
+
 @pytest.fixture
 def fake_gpu(monkeypatch):
     """Call it to put a fake GPU in the real one's place."""

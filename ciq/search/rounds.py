@@ -1,11 +1,12 @@
 """Measuring a few configurations afresh, in turn, and judging their differences."""
 
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from ciq.analysis.intervals import clearly_less
+from ciq.analysis.intervals import clearly_less, estimate
 from ciq.core.conditions import FLAGS
 from ciq.core.errors import TrialError
 from ciq.core.objective import Objective
@@ -15,6 +16,8 @@ from ciq.execution.pipeline import Pipeline, settle
 
 ROUNDS = 8
 BUILD_ROUNDS = 12
+_MOST_BLOCKS = 4
+_BUILD_SECONDS = 30.0
 
 
 @dataclass
@@ -63,7 +66,7 @@ class Referee:
                 assert contender.build is not None
                 measurements.append((contender, self._pipeline.measure(contender.build, True)))
         if rebuild and self._job.built_objectives:
-            self._rebuild(_in_turn(ready, BUILD_ROUNDS))
+            self._rebuild(ready)
         else:
             for contender in ready:
                 assert contender.build is not None
@@ -83,21 +86,26 @@ class Referee:
         ours, theirs = ([goal.sign * v for v in c.readings[goal.name]] for c in (first, second))
         return clearly_less(ours, theirs, alpha, self._job.resolution.get(goal.name, 0.0))
 
-    def _rebuild(self, turns: list[Contender]) -> None:
-        # Half of the workers rest: compilers that share a core or a cache use more CPU time.
-        width = max(1, self._pipeline.workers // 2)
-        running: list[tuple[Contender, Future[Build]]] = []
-        while turns or running:
-            while turns and len(running) < width:
-                contender = turns.pop(0)
-                config = self._space.config(contender.genes)
-                running.append((contender, self._pipeline.build(config, fresh=True)))
-            contender, future = running.pop(0)
-            build = settle(future)
-            assert contender.build is not None
-            if isinstance(build, Build) and build.machine_code != contender.build.machine_code:
-                build = TrialError("error", "building it again gave other machine code")
-            contender.add(build if isinstance(build, TrialError) else build.values)
+    def _rebuild(self, contenders: list[Contender]) -> None:
+        """Build in blocks of rounds, until the figures are sharp or the time is used up."""
+        start = time.monotonic()
+        for block in range(1, _MOST_BLOCKS + 1):
+            turns = _in_turn([c for c in contenders if not c.failure], BUILD_ROUNDS)
+            builds = [self._pipeline.build(self._space.config(c.genes), fresh=True) for c in turns]
+            for contender, build in zip(turns, map(settle, builds), strict=True):
+                assert contender.build is not None
+                if isinstance(build, Build) and build.machine_code != contender.build.machine_code:
+                    build = TrialError("error", "building it again gave other machine code")
+                contender.add(build if isinstance(build, TrialError) else build.values)
+            after_another = (time.monotonic() - start) * (block + 1) / block
+            if after_another > _BUILD_SECONDS or all(map(self._is_sharp, contenders)):
+                return
+
+    def _is_sharp(self, contender: Contender) -> bool:
+        """Whether each interval from building is no wider than its objective's resolution."""
+        names = self._job.built_objectives & self._job.resolution.keys()
+        found = {} if contender.failure else {n: estimate(contender.readings[n]) for n in names}
+        return all(e.high - e.low <= self._job.resolution[n] * e.value for n, e in found.items())
 
 
 def _in_turn(contenders: list[Contender], rounds: int) -> list[Contender]:

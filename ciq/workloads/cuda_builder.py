@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,10 @@ class CudaBuilder:
             block, launches = self.launches(by_site(config, PARAMETER))
         except CiqError as error:
             raise TrialError("error", str(error)) from None
-        return self.package(self.compiler.compile(config, block, fresh), launches)
+        compiler = self.compiler
+        if fresh and compiler.limit:  # A finalist near the limit must not fail by chance.
+            compiler = replace(compiler, limit=2 * compiler.limit)
+        return self.package(compiler.compile(config, block, fresh), launches)
 
     def package(self, compiled: Compiled, launches: tuple[Launch, ...]) -> Build:
         code = compiled.machine_code

@@ -14,6 +14,7 @@ from ciq.core.trial import Outcome, Trial
 from ciq.core.workload import Build
 from ciq.execution.pipeline import completed
 from ciq.search.confirm import confirm
+from ciq.search.rounds import Contender, Referee
 from ciq.search.shrink import shrink
 
 
@@ -66,6 +67,19 @@ def test_the_front_holds_the_true_trade_offs_and_no_twin():
     truths = [[1, 1], [0.5, 2], [0.5, 2], [2, 0.5], [0.8, 0.8], [1.5, 1.5]]
     front = confirmed(truths, 0.005, np.random.default_rng(3), resolution=0.02).front
     assert [truths[point.trial] for point in front] == [[0.5, 2], [0.8, 0.8], [2, 0.5]]
+
+
+@pytest.mark.parametrize(("noise", "builds"), [(0.005, 12), (0.2, 48)])
+def test_noisy_compile_times_are_repeated_more_often(monkeypatch, noise, builds):
+    monkeypatch.setattr("ciq.search.rounds._BUILD_SECONDS", 1000)
+    rng = np.random.default_rng(5)
+    pipeline = SimpleNamespace(
+        measures=False, build=lambda config, fresh: completed(Build({"t": rng.normal(1, noise)}))
+    )
+    job = SimpleNamespace(resolution={"t": 0.05}, built_objectives=frozenset("t"))
+    contenders = [Contender(x, (x,), Build({})) for x in range(2)]
+    Referee(job, Space((parameter("x", range(2)),)), pipeline).read(contenders)
+    assert [len(contender.readings["t"]) for contender in contenders] == [builds] * 2
 
 
 def test_intervals_cover_the_truth_as_often_as_they_say():
