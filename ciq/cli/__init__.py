@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from ciq.cli import compare, doctor, explain, tune
+from ciq.cli import compare, doctor, explain, shipping, tune
 from ciq.core.errors import CiqError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 for command in (tune.demo, tune.tune, tune.show, explain.explain, doctor.doctor):
     app.command()(command)
 app.command()(compare.compare)
+shipping.register(app)
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from ciq.controls import assembler, flags, loops, memory, registers, scheduling
+from ciq.controls import assembler, binary, flags, loops, memory, registers, scheduling
 from ciq.controls.keys import PARAMETER
 from ciq.core.files import read_versioned
 from ciq.core.space import Config
@@ -50,6 +50,7 @@ _OF_THE_KERNEL: dict[str, Callable[[Any], bool]] = {
     registers.MIN_BLOCKS: _between(1, 32),
     registers.EXACT_BLOCK: _one_of(True),
     registers.SHARED_SPILLS: _one_of(True),
+    binary.KIND: _like(r"[0-9a-f]{64}"),
     assembler.KIND: _like(r"[0-9]{1,3}(\.[0-9]{1,4}){2}"),
 }
 

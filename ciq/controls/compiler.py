@@ -1,12 +1,14 @@
 """Compiling one kernel under a configuration of controls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from ciq.controls import assembler, flags, loops, memory, registers, scheduling
+from ciq.controls import assembler, binary, flags, loops, memory, registers, scheduling
 from ciq.controls.keys import PARAMETER, Block, by_site
 from ciq.controls.sites import Sites
+from ciq.core.errors import CiqError, TrialError
 from ciq.core.hashing import digest
 from ciq.core.space import Config
 from ciq.ptx import body, names
@@ -79,6 +81,7 @@ class KernelCompiler:
     cache: StageCache
     defines: Mapping[str, Any] = field(default_factory=dict)
     other_ptxas: Mapping[str, Tool] = field(default_factory=dict)
+    binary_controls: Mapping[str, Path] = field(default_factory=dict)
     instantiate: bool = False
     limit: float | None = None
     _outlines: dict[str, Outline] = field(default_factory=dict, repr=False)
@@ -109,6 +112,15 @@ class KernelCompiler:
             entry = names.resolve(wanted or None, entries)
             self.kernel = self.kernel or names.demangle(entry)
         return len(entries) - 1
+
+    def take_binary_controls(self, files: Iterable[Path], config: Config) -> None:
+        """Offer NVIDIA's controls files, once ptxas has accepted each for this kernel."""
+        self.binary_controls = binary.by_hash(files)
+        for key, file in self.binary_controls.items():
+            try:
+                self.compile(config | {binary.KIND: key}, None)
+            except TrialError as error:
+                raise CiqError(f"cannot use {file} as a controls file: {error.reason}") from None
 
     def fingerprint(self, config: Config) -> Fingerprint:
         if outline := self.outline(config):
@@ -151,9 +163,10 @@ class KernelCompiler:
         if ptxas != self.front_end.ptxas and module.version > newest_ptx(ptxas):
             module = module.with_version(newest_ptx(ptxas))  # It still rejects what it lacks.
         arguments = [*self.front_end.ptxas_options(options), *flags.arguments(config, "ptxas")]
+        arguments += binary.arguments(config, self.binary_controls, ptxas)
         text = module.text
         cubin = cache.get(
-            digest(ptxas.version, text, *arguments),
+            digest(ptxas.version, text, *arguments, config.get(binary.KIND, "")),
             lambda: assemble(ptxas, text, arguments, self.limit),
         )
         used = resources(cubin.log, entry)

@@ -16,6 +16,7 @@ WORK = "/ciq-work"
 """Stands for a stage's temporary folder. A dry run does not touch it."""
 
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)")
+_RULES = "#$ -- Filter Dependencies -- > "
 _REDIRECTION = re.compile(r" > \S+ 2>\S+\s*$")  # With --threads, nvcc collects each one's output.
 
 
@@ -42,6 +43,9 @@ class DryRun:
     env: dict[str, str]
     """The variables that nvcc sets for its commands."""
     routes: list[Route]
+    outputs: list[str]
+    """The files that its commands write, temporary ones aside."""
+    dependency_files: list[str]
 
     @property
     def environment(self) -> dict[str, str]:
@@ -70,10 +74,12 @@ def options_of(assemble: Sequence[str]) -> list[str]:
 
 def dry_run(nvcc: Path, arguments: Sequence[str], cwd: Path) -> DryRun:
     listing = run([str(nvcc), "--dryrun", *arguments, "--keep", "--keep-dir", WORK], cwd=cwd)
-    env, commands = {}, []
+    env, commands, rules = {}, [], []
     for line in listing.output.splitlines():
         if assignment := _ASSIGNMENT.fullmatch(line[3:]) if line.startswith("#$ ") else None:
             env[assignment[1]] = assignment[2].strip()
+        elif line.startswith(_RULES):
+            rules.append(line.removeprefix(_RULES).strip())
         elif line.startswith("#$ ") and not line.startswith(("#$ rm ", "#$ --")):
             commands.append(_words(_REDIRECTION.sub("", line[3:]), env))
 
@@ -87,7 +93,9 @@ def dry_run(nvcc: Path, arguments: Sequence[str], cwd: Path) -> DryRun:
         ends = [command for command in assemblers if ptx_of(command) == ptx]
         routes += [Route(source, preprocess, translate, end) for end in ends or [[]]]
     routes += [Route(cwd / ptx_of(c), [], [], c) for c in assemblers if ptx_of(c) not in makers]
-    return DryRun(env, routes)
+    made = [word[9:] for c in commands for word in c if word.startswith("--create=")]
+    outputs = [file for file in (*makers, *made) if file and not file.startswith(WORK)]
+    return DryRun(env, routes, outputs, rules)
 
 
 def _words(command: str, env: dict[str, str]) -> list[str]:

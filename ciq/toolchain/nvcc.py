@@ -44,7 +44,7 @@ class Nvcc:
     def __init__(self, nvcc: Tool, arguments: Sequence[str], source: Path, arch: str, cwd: Path):
         self.version = nvcc.version
         self.key = digest(str(nvcc.path), nvcc.version, str(cwd), str(source), arch, *arguments)
-        self._nvcc = nvcc.path
+        self.path = nvcc.path
         self._arguments = list(arguments)
         self._target = source, arch
         self._cwd = cwd
@@ -55,6 +55,7 @@ class Nvcc:
         self._snapshot = uuid.uuid4().hex
         self._hashes: dict[str, str] = {}
         route = self._route(())
+        # A route that ends in PTX is only ever read and translated.
         self.ptxas = tool(Path(route.assemble[0]).resolve()) if route.assemble else nvcc
         own = shlex.split(f"{self._env.get('INCLUDES', '')} {self._env.get('SYSTEM_INCLUDES', '')}")
         self._toolkit = self._folders(own)
@@ -107,7 +108,7 @@ class Nvcc:
         if key not in self._routes:
             # nvcc splits the value of -D at commas.
             escaped = [re.sub(r'([,"\\])', r"\\\1", o) if o[:2] == "-D" else o for o in options]
-            listed = dry_run(self._nvcc, [*escaped, *self._arguments], self._cwd)
+            listed = dry_run(self.path, [*escaped, *self._arguments], self._cwd)
             found = [r for r in listed.routes if (r.source, r.arch) == self._target]
             if not found or not found[0].preprocess:
                 raise TrialError("compile_error", "with these flags nvcc makes no cubin from PTX")

@@ -19,9 +19,13 @@ def _text(data: bytes) -> str:
     return data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
 
 
+def read_ptx(source: Path) -> str:
+    return _text(read_file(source))
+
+
 def target(source: Path) -> str:
     """The architecture that a PTX file was written for."""
-    if found := _TARGET.search(without_comments(_text(read_file(source)))):
+    if found := _TARGET.search(without_comments(read_ptx(source))):
         return found[1]
     raise CiqError(f"{source} is not PTX: it has no .target")
 

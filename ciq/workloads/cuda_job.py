@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ciq.controls import assembler, flags, registers
+from ciq.controls import assembler, binary, flags, registers
 from ciq.controls.compiler import Compiled, KernelCompiler
 from ciq.controls.keys import PARAMETER, by_site
 from ciq.core.errors import CiqError, TrialError, unknown
@@ -199,11 +199,14 @@ class CudaJob(Job):
         """The compiler for the kernel that the user means, and how many others its file has."""
         spec, base = self._spec, self._base
         driver = self._gpu.driver if self._gpu and runs else None
-        front_end = choose(spec._source, self._arch, spec._flags, spec._cwd, spec._compiler, driver)
+        files, base_flags = binary.split(spec._flags)
+        front_end = choose(spec._source, self._arch, base_flags, spec._cwd, spec._compiler, driver)
         others = assembler.available(spec._ptxas, front_end.ptxas, driver)
         cache = StageCache(scratch)
         compiler = KernelCompiler(front_end, spec._kernel or "", cache, spec._defines, others)
-        return compiler, compiler.find_kernel(base)
+        siblings = compiler.find_kernel(base)
+        compiler.take_binary_controls((spec._cwd / file for file in files), base)
+        return compiler, siblings
 
     def _read_signature(self) -> Signature:
         entry = self._default.module.entries[self._default.entry]
@@ -232,7 +235,7 @@ class CudaJob(Job):
             "source": self._spec._source.name,
             **asdict(compiler.fingerprint(config)),
             "defines": compiler.macros(config),
-            "flags": self._spec._flags,
+            "flags": binary.split(self._spec._flags)[1],
             "arch": self._arch,
             "toolchain": {
                 "front_end": front_end.name,

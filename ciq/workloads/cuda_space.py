@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ciq.controls import assembler, flags, loops, memory, registers, scheduling
+from ciq.controls import assembler, binary, flags, loops, memory, registers, scheduling
 from ciq.controls.compiler import Compiled, KernelCompiler
 from ciq.controls.keys import Block, with_distinct_names
 from ciq.controls.screening import screen
@@ -63,6 +63,7 @@ class Survey:
         found = flags.discover(front, default.ptxas_options, self.assume, self.module_options)
         entry, used = default.module.entries[default.entry], int(default.values["registers"])
         found += registers.discover(default.module, entry, used, self.block, self.dynamic_shared)
+        found += binary.discover(self.compiler.binary_controls if self.module_options else {})
         return found + assembler.discover(self.compiler.other_ptxas if self.module_options else {})
 
     def _at_sites(self, sites: Sites) -> list[Control]:

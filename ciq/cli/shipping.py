@@ -1,0 +1,71 @@
+"""`ciq nvcc`, `ciq ptxas` and `ciq export`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Context, Option
+
+from ciq.core.errors import CiqError
+
+_AS_GIVEN = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(export)
+    for command in (nvcc, ptxas):
+        app.command(context_settings=_AS_GIVEN, options_metavar="ARGUMENTS...")(command)
+
+
+def nvcc(context: Context) -> None:
+    """Run nvcc with its own arguments, and apply ACFs.
+
+    Give --apply-controls=FILE for each ACF, or for a binary controls file of NVIDIA's. The first
+    other argument may be the nvcc to run, as when CMake calls its compiler launcher.
+    """
+    from ciq.shipping.nvcc import main
+
+    raise typer.Exit(main(context.args, _warn))
+
+
+def ptxas(context: Context) -> None:
+    """Run ptxas with its own arguments, and apply ACFs that were tuned from PTX.
+
+    Give --apply-controls=FILE for each ACF, or for a binary controls file of NVIDIA's. The first
+    other argument may be the ptxas to run.
+    """
+    from ciq.shipping.ptxas import main
+
+    raise typer.Exit(main(context.args, _warn))
+
+
+def export(
+    acf: Annotated[Path, Argument(help="An ACF.")],
+    source: Annotated[
+        Path | None, Argument(help="Its .cu or .ptx. By default, the one that was tuned.")
+    ] = None,
+    out: Annotated[Path, Option(help="A new folder.")] = Path("export"),
+    flags: Annotated[
+        str | None, Option(help="The base flags, as one string. By default, the ACF's.")
+    ] = None,
+    compiler: Annotated[
+        str | None, Option(help="nvcc, nvrtc or the path of an nvcc. By default, as tuned.")
+    ] = None,
+) -> None:
+    """Write a tuned kernel's cubin, PTX and source patch, for a build without ciq."""
+    from ciq.shipping import export as exporting
+    from ciq.shipping.rebuild import Setup, find_source
+
+    try:
+        setup = Setup(None if flags is None else shlex.split(flags), compiler)
+    except ValueError as error:
+        raise CiqError(f"--flags cannot be read: {error}") from None
+    exported = exporting.export(acf, source or find_source(acf), out, setup)
+    for warning in exported.warnings:
+        _warn(warning)
+    typer.echo("\n".join([*(f"Wrote {file}" for file in exported.files), *exported.notes]))
+
+
+def _warn(message: str) -> None:
+    typer.echo(f"ciq: warning: {message}", err=True)

@@ -1,0 +1,1 @@
+"""Applying an ACF in a real build, so that what ships is what was measured."""

@@ -1,0 +1,68 @@
+"""The last step of a build: assembling tuned PTX in the place of the default."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ciq.core.errors import CiqError
+from ciq.core.hashing import digest
+from ciq.ptx.module import Module
+from ciq.ptx.names import demangle
+from ciq.ptx.splice import named_like
+from ciq.toolchain.identity import machine_code
+
+_MADE_UP = re.compile(r"(?<![\w$])[\w$]*(?:_GLOBAL__N_|_INTERNAL_)[\w$]*")
+
+
+def hashes(cubin: bytes, module: Module) -> dict[str, str]:
+    """A hash of each kernel's machine code, by signature. It is only for comparing two cubins."""
+    return {demangle(e): machine_code(cubin, module, e, 0).digest for e in module.entries}
+
+
+def identify(module: Module) -> str:
+    """The same for each compile of a file, even where nvcc makes up other names."""
+    words = (" ".join(item.essence) for item in module.items)
+    return digest(*(_MADE_UP.sub("", text) for text in words))
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """`replaces` identifies the default PTX. `expected` holds the `hashes` that were checked."""
+
+    replaces: str
+    module: Module
+    ptxas: Path
+    options: list[str]
+    expected: dict[str, str]
+
+    @classmethod
+    def of(
+        cls,
+        default: Module,
+        module: Module,
+        ptxas: Path,
+        options: Sequence[str],
+        expected: dict[str, str],
+    ) -> "Assembly":
+        return cls(identify(default), module, ptxas, list(options), expected)
+
+    def write(self, default: Module, output: Path) -> int:
+        """Write the cubin, with the symbols of `default`, if it checks. Returns ptxas's status."""
+        module = named_like(self.module, default)
+        with tempfile.TemporaryDirectory(prefix="ciq-") as folder:
+            ptx, cubin = Path(folder, "tuned.ptx"), Path(folder, "tuned.cubin")
+            ptx.write_text(module.text, "utf-8")
+            command = [str(self.ptxas), *self.options, ptx.name, "-o", cubin.name]
+            if status := subprocess.run(command, cwd=folder, check=False).returncode:
+                return status
+            data = cubin.read_bytes()
+        if hashes(data, module) != self.expected:
+            raise CiqError("ptxas did not repeat the machine code that was checked")
+        try:
+            output.write_bytes(data)
+        except OSError as error:
+            raise CiqError(f"cannot write {output}: {error.strerror}") from None
+        return 0

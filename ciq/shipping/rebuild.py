@@ -1,0 +1,143 @@
+"""Rebuilding an ACF to a checked cubin, from its source file."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ciq.controls import binary
+from ciq.controls.acf import Acf
+from ciq.controls.compiler import Compiled, KernelCompiler
+from ciq.core.errors import CiqError, TrialError
+from ciq.ptx import names
+from ciq.shipping.apply import Applied, Source, absent, apply, join, select
+from ciq.shipping.nvcc import other_ptxas
+from ciq.shipping.staleness import Tuned, check_arch
+from ciq.shipping.trust import check_text, trusted_flags
+from ciq.toolchain.cache import StageCache
+from ciq.toolchain.choose import choose, loadable
+from ciq.toolchain.front_end import include_folders
+from ciq.toolchain.locate import installed
+from ciq.toolchain.nvcc import Nvcc
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    """`tuned` and `default` each have a `cubin` and the kernel's symbol in it, `entry`.
+
+    The default has the ACF's macros and template arguments, but none of its controls. `exact` says
+    that the machine code is what was measured; if it is not, `warnings` say why.
+    """
+
+    acf: Acf
+    tuned: Compiled
+    default: Compiled
+    exact: bool
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How to rebuild. By default, as the ACF was tuned.
+
+    `flags` replace the ACF's own, of which only harmless ones are taken, and may name NVIDIA's
+    controls files with `--apply-controls`. Relative paths in them start at `cwd`. `compiler` is
+    "nvcc", "nvrtc" or the path of an nvcc. `arch` and `driver` are those of the GPU at hand.
+    """
+
+    flags: Sequence[str] | None = None
+    compiler: str | None = None
+    cwd: Path | None = None
+    arch: str | None = None
+    driver: str | None = None
+
+
+def rebuild(acf: Acf | Path, source: Path, setup: Setup | None = None) -> Rebuilt:
+    """Build a .cu or .ptx file under an ACF. A stale ACF is a CiqError that says why."""
+    with rebuilding(Tuned.of(acf), source, setup or Setup()) as (applied, _, _):
+        read, built = applied.tuned.acf, applied.compiled
+        default = applied.compiler.compile({}, None)
+        return Rebuilt(
+            read, built, default, built.machine_code == read.machine_code, applied.warnings
+        )
+
+
+def find_source(acf: Path) -> Path:
+    """The file with the name that an ACF records: the one in its run's record, or else one in the
+    working directory or beside the ACF."""
+    name = Path(Tuned.of(acf).target.source).name
+    places = [Path(name), acf.parent / name]
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        record = json.loads((acf.absolute().parents[1] / "run.json").read_bytes())
+        places.insert(0, Path(record["environment"]["recipe"]["source"]))
+    for place in places:
+        if place.name == name and os.path.isfile(place):
+            return place
+    raise CiqError(f"{acf} was tuned from {name}, which is not here; name that file")
+
+
+@contextmanager
+def rebuilding(
+    tuned: Tuned, file: Path, setup: Setup
+) -> Iterator[tuple[Applied, Source, list[str]]]:
+    """The checked build, its source and its base flags. Its compiler works within the block."""
+    target, cwd = tuned.target, setup.cwd or Path.cwd()
+    if setup.arch and setup.arch != target.arch.rstrip("af"):
+        check_arch(tuned, [setup.arch])
+    if not file.is_file():
+        raise CiqError(f"no such file: {file}")
+    files, flags = binary.split(setup.flags or ())
+    if setup.flags is None or (files and not flags):
+        flags = trusted_flags(tuned)
+    given = {flag[2:].partition("=")[0] for flag in flags if flag.startswith("-D")}
+    defines = {name: value for name, value in target.defines.items() if name not in given}
+    check_text(tuned, [target.kernel, *defines.values()])
+    source = Source(Path(os.path.abspath(file)), include_folders(flags, cwd), target.defines)
+    program = setup.compiler or _as_tuned(tuned, setup.driver)
+    front_end = choose(source.path, target.arch, flags, cwd, program, setup.driver)
+    others = {v: t for v, t in other_ptxas(tuned).items() if loadable(v, setup.driver)}
+    if not isinstance(front_end, Nvcc) and not others:  # Any ptxas goes with these front ends.
+        alike = (t for t in installed("ptxas") if t.version == target.toolchain.ptxas)
+        able = (t for t in alike if front_end.name == "ptx" or t.release >= front_end.ptxas.release)
+        front_end.ptxas = next(
+            (t for t in able if loadable(t.version, setup.driver)), front_end.ptxas
+        )
+    with tempfile.TemporaryDirectory(prefix="ciq-") as folder:
+        compiler = KernelCompiler(
+            front_end,
+            target.kernel,
+            StageCache(Path(folder)),
+            defines,
+            others,
+            binary.by_hash(cwd / file for file in files),
+        )
+        try:
+            if not select(tuned, compiler) and not _instantiate(tuned, compiler):
+                raise absent(tuned, compiler, source)
+            applied = apply(tuned, compiler, source)
+            join([applied])  # This checks the file's other kernels.
+            yield applied, source, flags
+        except TrialError as error:
+            raise CiqError(f"the default build failed: {error.reason}") from None
+
+
+def _as_tuned(tuned: Tuned, driver: str | None) -> str:
+    then = tuned.target.toolchain
+    if then.front_end != "nvcc":
+        return "nvrtc"  # A PTX file needs no compiler.
+    alike = (
+        t for t in installed("nvcc") if t.version == then.version and loadable(t.version, driver)
+    )
+    return next((str(found.path) for found in alike), "nvcc")
+
+
+def _instantiate(tuned: Tuned, compiler: KernelCompiler) -> bool:
+    """As in the search, a template need not be instantiated by its file."""
+    outline = compiler.outline({})
+    if "<" not in compiler.kernel or not (outline and outline.kernels):
+        return False
+    compiler.instantiate = True
+    return bool(names.matching(compiler.kernel, compiler.untouched({}).entries))
