@@ -22,7 +22,7 @@ class Display:
     def __init__(self, enabled: bool) -> None:
         console = Console(stderr=True, markup=False, highlight=False)
         self._enabled = enabled
-        self._live = enabled and console.is_interactive
+        self._live = enabled and console.is_interactive and console.file.isatty()
         text = TextColumn("{task.description}", markup=False, table_column=Column(ratio=1))
         self._bar = Progress(
             *(SpinnerColumn(), TimeElapsedColumn(), BarColumn(12), text),

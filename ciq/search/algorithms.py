@@ -79,16 +79,20 @@ def run(algorithm: Algorithm, problem: TuningProblem, seed: int, budget: int) ->
     if size == 1:
         _require_a_success(ledger)
         return "the space is exhausted"
+    name = type(algorithm).__name__
     try:
         algorithm.setup(problem, termination=NoTermination(), seed=seed)
     except Exception as error:
-        name = type(algorithm).__name__
         raise CiqError(f"{name} cannot solve this problem: {error}") from error
     stalled, checked = 0, False
     with contextlib.suppress(BudgetSpent):
         while len(ledger) < min(budget, size) and stalled < _STALLED:
             before = len(ledger)
-            algorithm.next()
+            try:
+                algorithm.next()
+            except (AssertionError, ValueError) as error:  # pymoo's GA, given several objectives.
+                what = f"this problem of {problem.n_obj} objectives"
+                raise CiqError(f"{name} cannot solve {what}: {error}") from error
             if algorithm.termination.force_termination:
                 break
             stalled = 0 if len(ledger) > before else stalled + 1

@@ -1,5 +1,6 @@
 """What tells one of the user's functions from another, and is the same in every process."""
 
+import dis
 import functools
 import site
 import sysconfig
@@ -39,9 +40,11 @@ def hash_of(value: Any) -> str:
     return _Hasher().hash(value)
 
 
-def _names(code: CodeType) -> list[str]:
-    inner = (name for c in code.co_consts if isinstance(c, CodeType) for name in _names(c))
-    return list(dict.fromkeys([*code.co_names, *inner]))
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
 
 
 def _is_own(module: Any) -> bool:
@@ -53,8 +56,10 @@ def _is_own(module: Any) -> bool:
 
 def _parts(fn: FunctionType) -> tuple[CodeType, dict[str, Any]]:
     """The code of a function, and the values that it refers to, by name."""
-    code, names = fn.__code__, _names(fn.__code__)
-    used = {name: fn.__globals__[name] for name in names if name in fn.__globals__}
+    code = fn.__code__
+    named = [i for i in _instructions(code) if i.opcode in dis.hasname]
+    loaded = [i.argval for i in named if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    used = {name: fn.__globals__[name] for name in loaded if name in fn.__globals__}
     for name, cell in zip(code.co_freevars, fn.__closure__ or (), strict=True):
         try:
             used[name] = cell.cell_contents
@@ -65,7 +70,8 @@ def _parts(fn: FunctionType) -> tuple[CodeType, dict[str, Any]]:
     used |= fn.__kwdefaults__ or {}
     for name, value in list(used.items()):
         if isinstance(value, ModuleType) and _is_own(value):
-            used |= {f"{name}.{n}": vars(value)[n] for n in names if n in vars(value)}
+            members = [i.argval for i in named if i.argval in vars(value)]
+            used |= {f"{name}.{member}": vars(value)[member] for member in members}
     return code, used
 
 

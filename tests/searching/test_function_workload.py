@@ -307,3 +307,11 @@ def test_a_functions_fingerprint_follows_what_it_uses(code):
         return fingerprint(cell["fn"])
 
     assert of("2") == of("2") != of("3")
+
+
+def test_a_fingerprint_ignores_globals_that_only_share_an_attributes_name():
+    cell = {"__name__": "__main__"}
+    exec("import subprocess\ndef fn(c): return subprocess.run(c['command']).returncode", cell)
+    before = fingerprint(cell["fn"])
+    cell["run"] = "what tune returned"
+    assert fingerprint(cell["fn"]) == before

@@ -60,6 +60,11 @@ def test_tune_takes_an_algorithm_object(algorithm):
     assert len(run.trials.drop_duplicates(list(SPACE))) == len(run.trials) == 50
 
 
+def test_an_algorithm_for_one_objective_is_refused_for_two():
+    with pytest.raises(ciq.CiqError, match="GA cannot solve this problem of 2 objectives"):
+        tune(ciq.Function(two_bowls, SPACE, ["a", "b"]), GA(pop_size=4))
+
+
 def test_pool_cull_ga_ends_by_itself_under_minimize():
     with ciq.TuningProblem(ciq.Function(bowl, SPACE)) as problem:
         result = minimize(problem, ciq.PoolCullGA(), seed=0)

@@ -1,0 +1,67 @@
+"""Files of format version 1, which every release must open. They are never written again."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from rich.console import Console
+
+import ciq
+from ciq.controls.acf import Acf
+from ciq.runs.summary import summary
+
+V1 = Path(__file__).parents[1] / "fixtures" / "v1"
+
+
+def contains(whole, part):
+    """Whether `whole` has all that `part` has. A later release may add fields."""
+    if isinstance(part, dict):
+        return all(key in whole and contains(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(contains, whole, part))
+    return whole == part
+
+
+@pytest.mark.parametrize("name", ["function", "cuda"])
+def test_a_run_opens_whole(name):
+    run = ciq.load(V1 / name)
+    record = json.loads((V1 / name / "run.json").read_text())
+    assert contains(run._record.model_dump(mode="json"), record)
+    table = pd.read_csv(V1 / name / "results.csv", dtype=str)
+    run.trials.to_csv("again.csv", index=False)
+    assert pd.read_csv("again.csv", dtype=str)[table.columns].equals(table) and len(table) == 12
+    assert run.front["confirmed"].all()
+    assert sorted(run.front["acf"]) == sorted(map(str, run.path.glob("front/*.acf.json")))
+    for path in map(Path, run.front["acf"]):
+        assert contains(json.loads(Acf.read(path).dumps()), json.loads(path.read_text()))
+    console = Console(record=True, width=160)
+    console.print(summary(run))
+    assert Path(run.front["acf"][0]).name in console.export_text()
+
+
+def test_the_functions_run_keeps_its_meaning():
+    run = ciq.load(V1 / "function")
+    assert run.objectives[1] == ciq.Objective("throughput", maximize=True, unit="GB/s")
+    assert run.trials["status"].value_counts().to_dict() == {"ok": 8, "error": 4}
+    assert run.front[["cost", "throughput", "level", "tile", "mode"]].values.tolist() == [
+        [8, 1, 0, (2, 4), "fast"],
+        [9, 3, 1, (2, 4), "fast"],
+        [17, 5, 1, (4, 4), "fast"],
+    ]
+
+
+def test_the_kernels_acf_still_fits_its_source():
+    acf = Acf.read(V1 / "cuda/front/scale-0001.acf.json")
+    assert acf.config == {"unroll@scale/loop0": 2}
+    assert (acf.measurements["registers"].value, acf.measurements["registers"].default.value) == (
+        22,
+        30,
+    )
+    kernel = ciq.CudaKernel(V1 / "scale.cu", arch="sm_90", block=128, families=["loops"])
+    with ciq.TuningProblem(kernel, "registers", workers=1) as problem:
+        assert problem._job.identity()["tokens"] == acf.target.tokens
+        assert [control.key for control in problem._space.controls] == list(acf.config)
+        build = problem._pipeline.build(acf.config).result()
+        if problem._job.identity()["toolchain"] == acf.target.toolchain.model_dump():
+            assert build.machine_code == acf.machine_code
