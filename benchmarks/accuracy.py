@@ -8,9 +8,7 @@ confirmed instead.
 import argparse
 import itertools
 import statistics
-import tempfile
 import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,9 +28,7 @@ COPIES = 4
 def plain_joules(runnable: Runnable, arguments: list[Any]) -> float:
     import cupy as cp
 
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        Path(file.name).write_bytes(runnable.cubin)
-        kernel = cp.RawModule(path=file.name).get_function(runnable.entry)
+    kernel = find_gpu().raw_kernel(runnable.cubin, runnable.entry)
     (launch,) = runnable.launches
     values = [a.array if isinstance(a, ciq.Out) else a for a in arguments]
     copies = itertools.cycle(

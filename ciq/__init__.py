@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ciq.runs.run import Run, load
     from ciq.search.ga import PoolCullGA
     from ciq.search.problem import TuningProblem
+    from ciq.shipping.loading import load_kernel
     from ciq.studies.compare import compare
     from ciq.tuning import tune
     from ciq.workloads.cuda_kernel import CudaKernel, Shape
@@ -32,6 +33,7 @@ __all__ = [
     "TuningProblem",
     "compare",
     "load",
+    "load_kernel",
     "tune",
 ]
 
@@ -50,6 +52,7 @@ _HOMES = {
     "TuningProblem": "search.problem",
     "compare": "studies.compare",
     "load": "runs.run",
+    "load_kernel": "shipping.loading",
     "tune": "tuning",
 }
 

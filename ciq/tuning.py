@@ -6,6 +6,7 @@ import time
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing, suppress
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, Literal
 
 from pymoo.core.algorithm import Algorithm
@@ -74,7 +75,9 @@ def tune(
         problem = TuningProblem(workload, objectives, workers=workers, timeout=timeout)
         stack.enter_context(problem)
         record = _new_record(problem, workload, settings)
-        directory = Directory(folder or new_folder(record.name), record, problem._space)
+        folder = folder or new_folder(record.name)
+        _make_paths_portable(record.environment, folder)
+        directory = Directory(folder, record, problem._space)
         stack.enter_context(closing(directory))
         stack.callback(problem._pipeline.close)  # Before the journal, to which its threads write.
         if _is_complete(directory, record.budget):
@@ -119,6 +122,15 @@ def _new_record(problem: TuningProblem, workload: Workload, settings: dict[str, 
         notes=list(job.notes),
         **settings,
     )
+
+
+def _make_paths_portable(environment: dict[str, Any], folder: Path) -> None:
+    """Within a project, record files by their path from the run, so that all can move together."""
+    project, start = Path.cwd().resolve(), folder.resolve()
+    for holder, key in ((environment, "workload_file"), (environment.get("recipe", {}), "source")):
+        file = holder.get(key) and Path(holder[key])
+        if file and file.is_relative_to(project) and start.is_relative_to(project):
+            holder[key] = os.path.relpath(file, start)
 
 
 class _Search:

@@ -17,7 +17,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 @pytest.fixture(autouse=True)
 def the_gpu_alone(request, tmp_path_factory):
-    """A test marked `gpu` is skipped without one, and never runs beside another such test."""
+    """A test marked `gpu` is skipped without one. If it is marked `alone`, no other uses it."""
     if not request.node.get_closest_marker("gpu"):
         yield
         return
@@ -26,7 +26,8 @@ def the_gpu_alone(request, tmp_path_factory):
     except CiqError as error:
         pytest.skip(f"no GPU: {error}")
     with open(tmp_path_factory.getbasetemp().parent / "gpu.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        alone = request.node.get_closest_marker("alone")
+        fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
         yield
 
 

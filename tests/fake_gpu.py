@@ -145,7 +145,7 @@ class FakeDevice:
         if mode == "illegal":
             self.view(1 << 44, 1)
         if mode == "spins":
-            time.sleep(3)
+            time.sleep(6)
         if mode != "unwritten":
             late = mode == "late" and kernel.launches > 3
             y[n - 1] = 2 * x[-1] * (not late) + {"wrong": 0.01, "not_a_number": np.nan}.get(mode, 0)

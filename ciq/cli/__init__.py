@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from ciq.cli import compare, doctor, explain, shipping, tune
+from ciq.cli import compare, doctor, explain, shipping, tune, verify
 from ciq.core.errors import CiqError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (tune.demo, tune.tune, tune.show, explain.explain, doctor.doctor):
+for command in (tune.demo, tune.tune, tune.show, explain.explain, verify.verify, doctor.doctor):
     app.command()(command)
 app.command()(compare.compare)
 shipping.register(app)

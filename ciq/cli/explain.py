@@ -6,14 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-import ciq
-from ciq.cli.common import load_workload, output
+from ciq.cli.common import output
 from ciq.core.errors import CiqError
 
 if TYPE_CHECKING:
-    from ciq.controls.acf import Acf
     from ciq.inspection.explain import Explanation
-    from ciq.runs.record import Record
 
 
 def explain(
@@ -25,6 +22,7 @@ def explain(
     save: Annotated[Path | None, Option(help="Write the shrunk ACF to this new file.")] = None,
 ) -> None:
     """Shrink a winner to the controls that matter, and show what each is worth."""
+    from ciq.cli.saved import Saved, why_not_timed
     from ciq.core.files import write_whole
     from ciq.inspection import explain as method
     from ciq.inspection.fitting import fit
@@ -32,56 +30,18 @@ def explain(
 
     if save and save.exists():
         raise CiqError(f"{save} exists; choose a new file")
-    acf, record = _find(path)
-    goals = {goal.name: goal for goal in record.objectives} if record else {}
-    name = objective or next(iter(goals or acf.measurements), "registers")
-    file = workload or (record and record.environment.get("workload_file"))
-    source = _workload(Path(file) if file else None, acf, record, required=workload is not None)
-    if objective is None and name in ON_THE_GPU and (obstacle := _cannot_run(source)):
-        typer.echo(f"{name} cannot be measured: {obstacle}. Showing what compiling tells.")
-        name = "code_bytes"
-    with fit(source, [acf], goals.get(name, name)) as fitting:
-        explanation = method.explain(fitting, acf)
+    saved = Saved.find(path)
+    source, goal = saved.workload(workload), saved.objective(objective)
+    if source is None:
+        raise CiqError("name the file that defines this ACF's workload, with --workload")
+    if objective is None and goal.name in ON_THE_GPU and (obstacle := why_not_timed(source)):
+        typer.echo(f"{goal.name} cannot be measured: {obstacle}. Showing what compiling tells.")
+        goal = saved.objective("code_bytes")
+    with fit(source, [saved.acf], goal) as fitting:
+        explanation = method.explain(fitting, saved.acf)
     _print(explanation)
     if save:
         write_whole(save, explanation.acf.dumps())
-
-
-def _find(path: Path) -> tuple["Acf", "Record | None"]:
-    from ciq.controls.acf import Acf
-    from ciq.runs.record import RECORD, Record
-
-    if not path.is_dir():
-        folder = path.absolute().parent.parent
-        return Acf.read(path), Record.read(folder) if (folder / RECORD).exists() else None
-    record = Record.read(path)
-    if not record.finalists or not record.finalists[0].acf:
-        raise CiqError(f"{path} has no confirmed front yet")
-    return Acf.read(path / record.finalists[0].acf), record
-
-
-def _workload(file: Path | None, acf: "Acf", record: "Record | None", required: bool) -> Any:
-    if file and (required or file.is_file()):
-        typer.echo(f"Running {file} for its workload", err=True)
-        workload = load_workload(file)
-        if isinstance(workload, ciq.CudaKernel) and acf.target.kind == "cuda":
-            workload._arch = workload._arch or acf.target.arch
-        return workload
-    if record is None or "recipe" not in record.environment:
-        raise CiqError("name the file that defines this ACF's workload, with --workload")
-    return ciq.CudaKernel(**record.environment["recipe"], block=acf.promises.block)
-
-
-def _cannot_run(workload: Any) -> str:
-    from ciq.measure.hardware import find_gpu
-
-    if not isinstance(workload, ciq.CudaKernel):
-        return ""
-    try:
-        find_gpu()
-    except CiqError as error:
-        return str(error)
-    return "" if workload._shapes else "name the workload's file with --workload"
 
 
 def _print(explanation: "Explanation") -> None:

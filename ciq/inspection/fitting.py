@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ciq.controls.acf import Acf, Measurement
+from ciq.controls.compiler import Fingerprint
 from ciq.controls.keys import with_distinct_names
 from ciq.core.errors import CiqError
 from ciq.core.objective import Objectives
@@ -15,9 +16,8 @@ from ciq.runs import results
 from ciq.search.confirm import verdict
 from ciq.search.problem import TuningProblem
 from ciq.search.rounds import Contender, Referee
+from ciq.shipping.staleness import Tuned, check_arch, check_tokens
 from ciq.workloads.cuda_kernel import CudaKernel
-
-_MUST_AGREE = {"entry": "kernel", "tokens": "source", "arch": "architecture", "defines": "defines"}
 
 
 class Fitting:
@@ -45,10 +45,13 @@ class Fitting:
         self.referee.build([contender])
         if contender.build is None:
             raise CiqError(f"the ACF fails here: {contender.failure}")
-        target = self.acf(contender).target
-        for field, name in _MUST_AGREE.items():
-            if getattr(target, field, None) != getattr(acf.target, field, None):
-                raise _misfit(f"its {name} differs")
+        here = self.acf(contender).target
+        if here.kind == "cuda":
+            tuned = Tuned.of(acf)
+            if here.kernel != tuned.target.kernel:
+                raise _misfit(f"it is for {tuned.target.kernel}, not {here.kernel}")
+            check_arch(tuned, [here.arch])
+            check_tokens(tuned, Fingerprint(here.tokens, here.parts), here.defines)
         return contender.genes
 
     def measure(self, candidates: Sequence[Genes]) -> list[Contender]:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
@@ -39,6 +40,14 @@ def _guarded(method: Callable[P, T]) -> Callable[P, T]:
             raise TrialError("error", f"{method.__name__}: {error}") from None
 
     return guarded
+
+
+def raw_kernel(cubin: bytes, entry: str) -> cupy.RawKernel:
+    # CuPy remembers a module by its path, so each gets a new one. It is loaded before that goes.
+    with tempfile.NamedTemporaryFile(prefix="ciq-", suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        return cupy.RawModule(path=file.name).get_function(entry)
 
 
 class CupyDevice:

@@ -4,6 +4,7 @@ import ctypes
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, Protocol
 
 import numpy as np
@@ -98,12 +99,11 @@ class Gpu:
     driver: str
 
     def open(self) -> Device:
-        try:
-            from ciq.measure.cupy_device import CupyDevice
-        except ImportError as error:
-            extra = f"cuda{self.driver.partition('.')[0]}"
-            raise CiqError(f"CuPy is needed ({error}); install ciq's extra {extra}") from None
-        return CupyDevice()
+        return self._cupy().CupyDevice()
+
+    def raw_kernel(self, cubin: bytes, entry: str) -> Any:
+        """A kernel for the user to launch."""
+        return self._cupy().raw_kernel(cubin, entry)
 
     def counter(self) -> Counter:
         """Raises CiqError, with the reason, if energy cannot be measured."""
@@ -115,6 +115,14 @@ class Gpu:
         from ciq.measure.nvml import watch
 
         return watch(self.uuid)
+
+    def _cupy(self) -> ModuleType:
+        try:
+            from ciq.measure import cupy_device
+        except ImportError as error:
+            extra = f"cuda{self.driver.partition('.')[0]}"
+            raise CiqError(f"CuPy is needed ({error}); install ciq's extra {extra}") from None
+        return cupy_device
 
 
 def find_gpu() -> Gpu:

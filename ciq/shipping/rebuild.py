@@ -71,8 +71,9 @@ def find_source(acf: Path) -> Path:
     name = Path(Tuned.of(acf).target.source).name
     places = [Path(name), acf.parent / name]
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
-        record = json.loads((acf.absolute().parents[1] / "run.json").read_bytes())
-        places.insert(0, Path(record["environment"]["recipe"]["source"]))
+        folder = acf.absolute().parents[1]
+        record = json.loads((folder / "run.json").read_bytes())
+        places.insert(0, Path(os.path.normpath(folder / record["environment"]["recipe"]["source"])))
     for place in places:
         if place.name == name and os.path.isfile(place):
             return place

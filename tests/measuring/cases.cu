@@ -35,7 +35,7 @@ extern "C" __global__ void twice(float* x, float* y, int n) {
   if (MODE == scribbles && last) x[i] = 7;
   if (MODE == late && last && ++launches > 3) value = 0;
   if (MODE == spins)
-    for (long long start = clock64(); clock64() - start < 6000000000ll;) {}
+    for (long long start = clock64(); clock64() - start < 12000000000ll;) {}
   y[i] = value;
 }
 

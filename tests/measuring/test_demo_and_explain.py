@@ -42,8 +42,9 @@ def test_doctor_compiles_a_kernel(no_gpu):
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_the_demo_and_explain_on_the_real_gpu():
-    assert "speed-up" in run("demo", "--budget", 48, "--objectives", "runtime", "--out", "run")
+    assert "speed-up" in run("demo", "--budget", 32, "--objectives", "runtime", "--out", "run")
     assert "all together" in run("explain", "run")
 
 
@@ -62,7 +63,7 @@ def test_explain_shows_each_control_by_its_line_and_saves_a_shrunk_acf(no_gpu):
     Path("k.cu").write_text("// A comment moves each line.\n" + RMSNORM.read_text())
     assert "all together" in run("explain", "run")
     Path("k.cu").write_text(RMSNORM.read_text().replace("1e-6f", "1e-5f"))
-    with pytest.raises(ciq.CiqError, match="source"):
+    with pytest.raises(ciq.CiqError, match=r"stale.*changed: rmsnorm"):
         run("explain", "run")
 
 

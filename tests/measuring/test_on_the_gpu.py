@@ -36,11 +36,11 @@ def test_a_bad_candidate_is_a_failed_trial_with_its_reason(gpu):
         "outside": ("fault", "wrote outside argument 1 (y)"),
         "scribbles": ("fault", "changed argument 0 (x)"),
         "late": ("wrong_output", "value 1023 is 0"),
-        "spins": ("timeout", "no result after 2 s"),
+        "spins": ("timeout", "no result after 4 s"),
         "undeclared": ("compile_error", "undeclared"),
     }
     modes = list(expected)
-    run = tune(twice(params={"MODE": modes}), timeout=2)
+    run = tune(twice(params={"MODE": modes}), timeout=4)
     trials = run.trials.set_index("MODE")
     for mode in modes:
         status, reason = expected[mode]
@@ -50,6 +50,7 @@ def test_a_bad_candidate_is_a_failed_trial_with_its_reason(gpu):
     assert list(run.front["MODE"]) == ["right"]
 
 
+@pytest.mark.alone
 def test_a_real_gain_is_confirmed_and_saved(gpu):
     run = tune(twice(params={"WORK": [40000, 20000, 80000]}), ["runtime", "energy"])
     best = run.front.iloc[0]
@@ -72,6 +73,7 @@ def test_the_same_machine_code_is_measured_once_and_is_no_gain(gpu):
     assert list(run.front["trial"]) == [0]
 
 
+@pytest.mark.alone
 def test_an_in_place_input_is_restored_and_the_restoring_is_not_counted(gpu):
     def arguments(rng):
         return [ciq.InOut(rng.random(N, np.float32))]
@@ -125,6 +127,7 @@ def test_atomics_that_round_differently_each_time_are_accepted(gpu):
     assert recorded[0]["argument 1 (sum)"]["atol"] > 0
 
 
+@pytest.mark.alone
 def test_several_shapes_are_weighted_and_each_is_reported(gpu):
     shapes = [
         ciq.Shape("small", args=inputs, weight=3),

@@ -1,0 +1,75 @@
+"""Finding a saved ACF, its run and its workload, for the commands that measure it again."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from ciq.cli.common import load_workload
+from ciq.controls.acf import Acf
+from ciq.core.errors import CiqError
+from ciq.core.objective import Objective
+from ciq.measure import hardware
+from ciq.runs.record import RECORD, Record
+from ciq.workloads.cuda_kernel import CudaKernel
+
+
+@dataclass(frozen=True)
+class Saved:
+    """An ACF, and the record of its run if it is still in its run directory, `folder`."""
+
+    path: Path
+    acf: Acf
+    folder: Path
+    record: Record | None
+
+    @classmethod
+    def find(cls, path: Path) -> "Saved":
+        """`path` is an ACF, or a run directory for the best point of its front."""
+        if not path.is_dir():
+            acf, folder = Acf.read(path), path.absolute().parent.parent
+            return cls(
+                path, acf, folder, Record.read(folder) if (folder / RECORD).exists() else None
+            )
+        record = Record.read(path)
+        if not record.finalists or not record.finalists[0].acf:
+            raise CiqError(f"{path} has no confirmed front yet")
+        return cls.find(path / record.finalists[0].acf)
+
+    def objective(self, name: str | None) -> Objective:
+        """By default, the first of the search."""
+        goals = {goal.name: goal for goal in self.record.objectives} if self.record else {}
+        judged = [name for name, figure in self.acf.measurements.items() if figure.verdict]
+        judged.sort(key=lambda name: name != "runtime")
+        name = name or next(iter(goals or judged), "registers")
+        return goals.get(name, Objective(name))
+
+    def workload(self, file: Path | None) -> Any:
+        """From `file`, or the file that was tuned. Failing that, one that can only be compiled,
+        or None."""
+        environment = self.record.environment if self.record else {}
+        if not file and (tuned := environment.get("workload_file")):
+            file = self.folder / tuned if (self.folder / tuned).is_file() else None
+            if file:
+                typer.echo(f"Running {file.resolve()} for its workload", err=True)
+        if file:
+            workload = load_workload(file)
+            if isinstance(workload, CudaKernel) and self.acf.target.kind == "cuda":
+                workload._arch = workload._arch or self.acf.target.arch
+            return workload
+        if recipe := environment.get("recipe"):
+            settings = recipe | {"source": self.folder / recipe["source"]}
+            return CudaKernel(**settings, block=self.acf.promises.block)
+        return None
+
+
+def why_not_timed(workload: Any) -> str:
+    """What keeps a workload from being measured on a GPU, if anything."""
+    if workload is not None and not isinstance(workload, CudaKernel):
+        return ""
+    try:
+        hardware.find_gpu()
+    except CiqError as error:
+        return str(error)
+    return "" if workload and workload._shapes else "name the workload's file with --workload"

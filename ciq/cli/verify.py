@@ -1,0 +1,77 @@
+"""`ciq verify`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ciq.core.errors import CiqError
+
+if TYPE_CHECKING:
+    from ciq.cli.saved import Saved
+    from ciq.controls.acf import Measurement
+
+
+def verify(
+    path: Annotated[Path, Argument(help="An ACF, or a run directory for its best point.")],
+    workload: Annotated[
+        Path | None, Option(help="The workload's .py file. By default, the one that was tuned.")
+    ] = None,
+    objective: Annotated[str | None, Option(help="By default, the run's first.")] = None,
+    require_gpu: Annotated[
+        bool, Option("--require-gpu", help="Fail if the ACF can be rebuilt but not timed.")
+    ] = False,
+) -> None:
+    """Rebuild an ACF, check it, and measure it against the default.
+
+    Exit status: 0 if it holds, 1 if it is wrong or has lost its gain, 2 if it is stale.
+    """
+    from ciq.cli.saved import Saved, why_not_timed
+    from ciq.inspection import verify as method
+    from ciq.inspection.fitting import fit
+    from ciq.workloads.cuda_job import ON_THE_GPU
+
+    saved = Saved.find(path)
+    source, goal = saved.workload(workload), saved.objective(objective)
+    if saved.acf.target.kind == "cuda":
+        _rebuild(saved, source)
+    elif source is None:
+        raise CiqError("name the file that defines this ACF's workload, with --workload")
+    obstacle = why_not_timed(source) if goal.name in ON_THE_GPU or require_gpu else ""
+    if obstacle and require_gpu:
+        raise CiqError(f"the ACF cannot be timed: {obstacle}")
+    if obstacle or source is None:
+        typer.echo(f"{goal.name} was not measured: {obstacle or 'no workload is named'}")
+        return
+    with fit(source, [saved.acf], goal) as fitting:
+        found = method.verify(fitting, saved.acf)
+    for when, figure in (("saved", saved.acf.measurements.get(goal.name)), ("now", found.figure)):
+        if figure:
+            typer.echo(f"{goal.name} {when}: {_described(figure)}")
+    typer.echo(f"FAILED: {found.failure}" if found.failure else "The ACF holds.")
+    raise typer.Exit(bool(found.failure))
+
+
+def _rebuild(saved: "Saved", workload: Any) -> None:
+    from ciq.shipping.rebuild import Setup, find_source, rebuild
+    from ciq.workloads.cuda_kernel import CudaKernel
+
+    if isinstance(workload, CudaKernel):
+        setup = Setup(workload._flags, workload._compiler, workload._cwd)
+        rebuilt = rebuild(saved.path, workload._source, setup)
+    else:
+        rebuilt = rebuild(saved.path, find_source(saved.path))
+    for warning in rebuilt.warnings:
+        typer.echo(f"ciq: warning: {warning}", err=True)
+    if rebuilt.exact:
+        typer.echo("Rebuilt: the machine code is what was measured.")
+
+
+def _described(figure: "Measurement") -> str:
+    from ciq.core.objective import show
+
+    text = show(figure.value, figure.unit)
+    if ratio := figure.ratio:
+        text += f", {ratio.value:.4f} of the default's ({ratio.low:.4f} to {ratio.high:.4f})"
+    return text
