@@ -1,1 +1,1 @@
-"""Statistics, Pareto fronts and plots."""
+"""Statistics and Pareto fronts."""

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from ciq.cli import compare, doctor, explain, shipping, tune, verify
+from ciq.cli import compare, doctor, explain, report, shipping, tune, verify
 from ciq.core.errors import CiqError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 for command in (tune.demo, tune.tune, tune.show, explain.explain, verify.verify, doctor.doctor):
     app.command()(command)
+app.command()(report.report)
 app.command()(compare.compare)
 shipping.register(app)
 

@@ -98,11 +98,6 @@ def _remove_stale_points(directory: Directory) -> None:
 
 
 def _plot(run: Run) -> bytes:
-    from ciq.analysis.plots import front_figure, png  # Half a second that a refusal can skip.
+    from ciq.views.static import png  # Half a second that a refusal can skip.
 
-    record, default = run._record, run._default if run._confirmed else None
-    title = f"{record.name}: {len(run.trials)} trials of {record.algorithm['name']}"
-    title += f" on {gpu}" if (gpu := record.workload.get("gpu")) else ""
-    title += "" if run._confirmed else " (unconfirmed)"
-    values = {name: m.value for name, m in default.measurements.items()} if default else None
-    return png(front_figure(run.trials, run.front, values, run.objectives, title))
+    return png(run.plot())

@@ -2,19 +2,23 @@
 
 import gc
 import os
+from collections.abc import Mapping
 from functools import cached_property
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from ciq.analysis.pareto import non_dominated
 from ciq.core.errors import CiqError, as_path
-from ciq.core.objective import Objective
+from ciq.core.objective import Objective, Objectives
 from ciq.core.trial import COLUMNS
 from ciq.runs import interchange, journal
 from ciq.runs.record import Finalist, Record
+
+if TYPE_CHECKING:
+    from ciq.views.findings import Findings, Point
 
 
 def load(path: str | os.PathLike[str]) -> "Run":
@@ -122,6 +126,57 @@ class Run:
     def to_t4(self, path: str | os.PathLike[str]) -> None:
         """Write the trials as T4 results, the auto-tuning community's JSON format."""
         interchange.write_t4(as_path("path", path), self._record, self._rows)
+
+    def plot(
+        self,
+        kind: str = "front",
+        objectives: Objectives | None = None,
+        *,
+        mark: "Point | None" = None,
+        interactive: bool = False,
+    ) -> Any:
+        """A matplotlib figure; or, if `interactive`, a plotly one whose hover shows the controls.
+
+        `kind` is "front", "front3d", "parallel", "convergence" or "importance". `objectives` picks
+        and orders the quantities to show. `mark` is a point from `choose`.
+        """
+        from ciq.views.plots import plot
+
+        return plot(self._findings, kind, objectives, mark, interactive)
+
+    def choose(
+        self,
+        best: str | Objective | None = None,
+        *,
+        weights: Mapping[str, float] | None = None,
+        within: Mapping[str, float] | None = None,
+        limits: Mapping[str, float] | None = None,
+    ) -> "Point":
+        """One point of the front, with its `trial`, `values`, `controls`, `acf` and `confirmed`.
+
+        It is the `best` in one objective, or the best by `weights`, or else the knee. `limits` are
+        the worst values to accept, and `within` the shares by which a value may miss the best. So
+        the least energy within 2% of the fastest is `choose("energy", within={"runtime": 0.02})`.
+        """
+        from ciq.views.choice import choose
+
+        return choose(self._findings, best, weights, within, limits)
+
+    def _repr_html_(self) -> str:
+        from ciq.views.overview import in_jupyter
+
+        return in_jupyter(self._findings)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        from ciq.views.overview import as_text
+
+        printer.text(as_text(self._findings))
+
+    @cached_property
+    def _findings(self) -> "Findings":
+        from ciq.views.findings import Findings
+
+        return Findings(self)
 
     @property
     def _points(self) -> list[Finalist]:

@@ -50,7 +50,7 @@ class _Points:
 
 def summary(run: Run) -> RenderableType:
     record = run._record
-    parts: list[RenderableType] = [Text(_heading(run), style="bold"), Text(_counts(run))]
+    parts: list[RenderableType] = [Text(heading(run), style="bold"), Text(counts(run))]
     parts += [Text(f"note: {note}", style="dim") for note in record.notes]
     if record.state == "searching":
         parts.append(Text("This search is running, or was killed; its command resumes it."))
@@ -67,18 +67,20 @@ def summary(run: Run) -> RenderableType:
         parts += [_table(run, list(run.objectives), "Confirmed front, with 95% intervals")]
         if run._shapes:
             parts += [_table(run, list(map(Objective, run._shapes)), "By input shape")]
-    parts += map(Text, _verdict(run))
+    parts += map(Text, verdict(run))
+    if run._points:
+        parts.append(Text(f"Results: {run.path} (plot: front.png)"))
     return Group(*parts)
 
 
-def _heading(run: Run) -> str:
+def heading(run: Run) -> str:
     record = run._record
     where = ", ".join(str(value) for key in ("gpu", "arch") if (value := record.workload.get(key)))
     how = f"{record.algorithm['name']}, seed {record.seed}"
     return f"{record.name}{f' ({where})' if where else ''}: {how}"
 
 
-def _counts(run: Run) -> str:
+def counts(run: Run) -> str:
     rows, record = run._rows, run._record
     statuses = Counter(row["status"] for row in rows).most_common()
     text = f"{len(rows)} trials of {len(record.space)} controls"
@@ -133,7 +135,7 @@ def _more(count: int) -> list[str]:
     return [f"{count - _MOST_ROWS} more points are not shown"] if count > _MOST_ROWS else []
 
 
-def _verdict(run: Run) -> list[str]:
+def verdict(run: Run) -> list[str]:
     if not run._points:
         return ["No finalist passed its confirmation."]
     best, goal = run._points[0], run.objectives[0]
@@ -151,4 +153,4 @@ def _verdict(run: Run) -> list[str]:
         controls = ", ".join(f"{name}={value}" for name, value in best.controls.items())
         controls = f", with {controls}" if controls else ""
         lines.append(f"Best {goal.name}: {show(m.value, goal.unit)}{gain}{controls}")
-    return [*lines, f"Results: {run.path} (plot: front.png)"]
+    return lines
