@@ -27,7 +27,7 @@ def source() -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--budget", type=int, default=160)
+    parser.add_argument("--budget", type=int, default=128)
     parser.add_argument("--out", type=Path, default=RESULTS / "many_loops.json")
     options = parser.parse_args()
     nbody = definitions("nbody")

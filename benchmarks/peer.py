@@ -2,14 +2,14 @@
 
 Both tools get the same source, the same five macros, the same inputs and NVRTC, and sample the
 1,024 configurations at random. Kernel Tuner runs with its defaults, checks no output, and is
-timed after a warm-up. ciq is timed over its search, and also from start to end, with its set-up
-and its confirmation.
+timed from its first result to its last. ciq checks every output, and is timed over its search.
 """
 
 import argparse
 import os
 import tempfile
 import time
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ import numpy as np
 from common import HERE, RESULTS, definitions, print_table, save
 
 import ciq
+from ciq.search import algorithms
 from ciq.toolchain.locate import installed
 from ciq.toolchain.nvrtc import toolkit_folders
 
@@ -39,15 +40,19 @@ def run_ciq(source: Path, count: int, energy: bool) -> dict[str, Any]:
     launch = {"grid": (DEFINED["N"] // 128,) * 2, "block": 256, "args": DEFINED["inputs"]}
     workload = ciq.CudaKernel(source, KERNEL, **launch, params=SPACE, families=(), compiler="nvrtc")
     objectives = ["runtime", "energy"] if energy else ["runtime"]
-    out = source.parent / f"run-{energy}"
-    run = ciq.tune(workload, "random", objectives=objectives, budget=count, out=out, progress=False)
-    trials = run.trials
-    return {
-        "candidates": len(trials),
-        "worked": int((trials["status"] == "ok").sum()),
-        "binaries": trials["machine_code"].nunique(),
-        "seconds": run._record.seconds,
-    }
+    start = time.perf_counter()
+    with ciq.TuningProblem(workload, objectives) as problem:
+        ready = time.perf_counter()
+        algorithms.run(algorithms.create("random"), problem, seed=0, budget=count)
+        trials, end = problem._ledger.trials(), time.perf_counter()
+        return {
+            "candidates": len(trials),
+            "worked": sum(trial.ok for trial in trials),
+            "binaries": len({trial.outcome.machine_code for trial in trials}),
+            "seconds": end - start,
+            "a_minute": 60 * len(trials) / (end - ready),
+            "busy_seconds": problem._pipeline.busy_seconds(),
+        }
 
 
 def run_kernel_tuner(source: Path, count: int, energy: bool) -> dict[str, Any]:
@@ -73,10 +78,13 @@ def run_kernel_tuner(source: Path, count: int, energy: bool) -> dict[str, Any]:
         observers=[NVMLObserver(["nvml_energy"])] if energy else None,
         quiet=True,
     )
+    stamps = [datetime.fromisoformat(result["timestamp"]) for result in results]
+    span = (max(stamps) - min(stamps)).total_seconds()
     return {
         "candidates": len(results),
         "worked": sum(isinstance(result.get("time"), float) for result in results),
         "seconds": time.perf_counter() - start,
+        "a_minute": 60 * (len(results) - 1) / span,
     }
 
 
@@ -84,11 +92,11 @@ def report(figures: dict[str, Any]) -> None:
     rows = []
     for name, tools in figures.items():
         ours, theirs = tools["ciq"], tools["kernel_tuner"]
-        peer = 60 * theirs["candidates"] / theirs["seconds"]
+        peer = theirs["a_minute"]
         rates = {
-            "ciq, searching": 60 * ours["candidates"] / ours["seconds"]["search"],
-            "distinct binaries": 60 * ours["binaries"] / ours["seconds"]["search"],
-            "ciq, start to end": 60 * ours["candidates"] / ours["seconds"]["total"],
+            "ciq": ours["a_minute"],
+            "ciq, distinct binaries": ours["a_minute"] * ours["binaries"] / ours["candidates"],
+            "ciq, with its set-up": 60 * ours["candidates"] / ours["seconds"],
         }
         cells = {title: f"{rate:.0f} ({rate / peer:.1f}x)" for title, rate in rates.items()}
         rows.append({"measuring": name, "Kernel Tuner": f"{peer:.0f}"} | cells)
@@ -107,7 +115,7 @@ if __name__ == "__main__":
         for name, (count, _) in COUNTS.items():
             figures[name] = {"ciq": run_ciq(source, count, name == "energy")}
             print(name, figures[name], flush=True)
-        run_kernel_tuner(source, 1, energy=True)
+        run_kernel_tuner(source, 2, energy=False)
         for name, (_, count) in COUNTS.items():
             figures[name]["kernel_tuner"] = run_kernel_tuner(source, count, name == "energy")
             print(name, figures[name], flush=True)

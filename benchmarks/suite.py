@@ -10,12 +10,13 @@ import copy
 import json
 import shutil
 import statistics
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-import ceilings
-from common import KERNELS, OBJECTIVES, RESULTS, definitions, print_table, save
+from common import HERE, KERNELS, OBJECTIVES, RESULTS, definitions, print_table, save
 
 import ciq
 from ciq.analysis.intervals import ALPHA
@@ -44,12 +45,15 @@ def measure(kernel: str, peaks: dict[str, float], budget: int, out: Path, runs: 
             "statuses": run.trials["status"].value_counts().to_dict(),
             "binaries": run.trials["machine_code"].nunique(),
             "seconds": run._record.seconds,
+            "notes": run._record.notes,
             "winner": run._points[0].controls,
         }
     with fit(defined["workload"], acfs, OBJECTIVES) as fitting:
-        default, *winners = fitting.measure([fitting.space.default, *map(fitting.genes, acfs)])
-        for name, winner in zip(SEARCHES, winners, strict=True):
-            found = fitting.figures(winner, default, ALPHA)
+        winners = list(map(fitting.genes, acfs))
+        distinct = list(dict.fromkeys([fitting.space.default, *winners]))
+        measured = dict(zip(distinct, fitting.measure(distinct), strict=True))
+        for name, genes in zip(SEARCHES, winners, strict=True):
+            found = fitting.figures(measured[genes], measured[fitting.space.default], ALPHA)
             figures[name] |= {goal: found[goal].model_dump() for goal in OBJECTIVES}
     ceiling = defined["CEILING"]
     work = defined["BYTES" if ceiling == "bandwidth" else "FLOPS"]
@@ -87,13 +91,14 @@ def report(out: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kernels", nargs="*", default=KERNELS)
-    parser.add_argument("--budget", type=int, default=488)
+    parser.add_argument("--budget", type=int, default=256)
     parser.add_argument("--out", type=Path, default=RESULTS / "suite")
     parser.add_argument("--runs", type=Path, help="a folder in which to keep the whole searches")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     if waiting := [k for k in options.kernels if not (options.out / f"{k}.json").exists()]:
-        peaks = ceilings.measure()
+        # In a process of its own, which leaves the GPU to the searches.
+        peaks = json.loads(subprocess.check_output([sys.executable, HERE / "ceilings.py"]))
         with tempfile.TemporaryDirectory() as scratch:
             for kernel in waiting:
                 measure(kernel, peaks, options.budget, options.out, options.runs or Path(scratch))

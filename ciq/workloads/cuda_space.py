@@ -54,7 +54,7 @@ class Survey:
             c.key: c for c in (*sure, *screen(doubtful, self._contexts(found, long), build_all))
         }
         if idle := len(found) - len(live):
-            notes.append(f"{idle} controls do nothing to this kernel, and are left out")
+            notes.append(f"controls left out, since they do nothing to this kernel: {idle}")
         return [live[control.key] for control in found if control.key in live]
 
     def _of_the_kernel(self) -> list[Control]:
