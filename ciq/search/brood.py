@@ -4,17 +4,16 @@ These are the operators of `variation.py` on whole arrays. They claim nothing an
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ciq.core.space import Space
 from ciq.search.listing import places
 from ciq.search.model import Rows
+from ciq.search.variation import _COSTLY, _MOST_CHANGES, _REVERT, _STEP
 
 _CROSSOVER = 0.5
 _UNMUTATED = 0.3  # Of those that come from crossover.
 _EXTRA_MUTATIONS = 1.3
-_REVERT = 0.25
-_STEP = 0.5
-_MOST_CHANGES = 24
 
 
 class Brood:
@@ -25,6 +24,9 @@ class Brood:
         self._optional = np.array([control.optional for control in space.controls])
         self._weights = np.array([control.weight for control in space.controls]) * (self._sizes > 1)
         self._listed = np.array(space.listed) if space.listed else None
+        self._costly = np.zeros(self._sizes.sum(), bool)
+        for start, control in zip(self._starts, space.controls, strict=True):
+            self._costly[[start + gene for gene in control.costly]] = True
         # For each choice, the next number above and below it, or else itself.
         self._steps = np.tile(np.concatenate([np.arange(size) for size in self._sizes]), (2, 1))
         for start, place in zip(self._starts, map(places, space.controls), strict=True):
@@ -40,6 +42,7 @@ class Brood:
         chance = self._weights * self._optional
         density = rng.uniform(0.2, 1, (count, 1)) * min(0.9, _MOST_CHANGES / max(chance.sum(), 1))
         values = rng.integers(self._optional & (self._sizes > 1), self._sizes, shape)
+        values[self._too_costly(self._starts + values)] = 0
         return values * (~self._optional | (rng.random(shape) < chance * density))
 
     def children(self, parents: Rows, count: int) -> Rows:
@@ -57,9 +60,13 @@ class Brood:
             rows[which, at] = self._mutated(rows[which, at], at)
         return rows
 
+    def _too_costly(self, codes: Rows) -> NDArray[np.bool_]:
+        return self._costly[codes] & (self._rng.random(codes.shape) > _COSTLY)
+
     def _mutated(self, genes: Rows, at: Rows) -> Rows:
         rng, sizes = self._rng, self._sizes[at]
         other = (genes + rng.integers(1, np.maximum(sizes, 2))) % sizes
+        other = np.where(self._too_costly(self._starts[at] + other), genes, other)
         step = self._steps[rng.integers(2, size=len(at)), self._starts[at] + genes]
         new = np.where((step != genes) & (rng.random(len(at)) < _STEP), step, other)
         return np.where(self._optional[at] & (genes > 0) & (rng.random(len(at)) < _REVERT), 0, new)

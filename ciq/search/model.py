@@ -15,10 +15,10 @@ from ciq.search.listing import places
 Rows = NDArray[np.int64]
 
 # The prior, in which the controls share one total by their weights. Spreads are of logarithms.
-_TOTAL = 3.0
+_TOTAL = 2.5
 _OTHER_CHOICE, _WHOLE_RANGE, _BEING_SET = 0.5, 2.0, 0.5
-_SPREAD = 1.2
-_SIGNAL, _SIGNAL_SPREAD = 1.35, 0.7
+_SPREAD = 1.6
+_SIGNAL, _SIGNAL_SPREAD = 1.8, 0.7
 _NOISE, _NOISE_SPREAD = 0.02, 1.5
 
 _FIT_STEPS = 12  # For each batch. A fit starts where the last one ended.

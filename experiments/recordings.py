@@ -1,0 +1,57 @@
+"""The public recordings as problems. docs/algorithms.md says where the files come from."""
+
+import argparse
+from pathlib import Path
+
+import ciq
+
+R, C, E = "runtime", "compile_time", "energy"
+ALONE = {
+    name: (f"{name}.csv.gz", [R])
+    for name in (
+        "beamformer_ad4000",
+        "gemm_a100_energy",
+        "conv_a100",
+        "conv_rtx3090",
+        "dedisp_mi250x",
+    )
+}
+SEVERAL = {
+    "beamformer, energy": ("beamformer_ad4000.csv.gz", [R, E]),
+    "beamformer, all three": ("beamformer_ad4000.csv.gz", [R, E, C]),
+    "gemm, energy": ("gemm_a100_energy.csv.gz", [R, E]),
+    "conv, compile time": ("conv_a100.csv.gz", [R, C]),
+}
+UNSEEN = {
+    "conv_a6000": ("original/format_T4_newer_conv_a6000.json.gz", [R]),
+    "conv_a6000, compile time": ("original/format_T4_newer_conv_a6000.json.gz", [R, C]),
+    "conv_rtx3090, compile time": ("conv_rtx3090.csv.gz", [R, C]),
+    "dedisp, compile time": ("dedisp_mi250x.csv.gz", [R, C]),
+}
+"""Problems that played no part in the development of `surrogate`."""
+
+
+def parser(description, out):
+    found = argparse.ArgumentParser(description=description)
+    found.add_argument("data", type=Path, help="the folder of the recordings")
+    found.add_argument("--out", type=Path, default=Path("runs", out))
+    found.add_argument("--seeds", type=int, default=30)
+    found.add_argument("--workers", type=int)
+    return found
+
+
+def replays(folder, problems, **options):
+    return {
+        name: ciq.Replay(folder / file, objectives, **options)
+        for name, (file, objectives) in problems.items()
+    }
+
+
+def at_marks(study, problems, marks, quantile=0.5):
+    """For each algorithm and number of trials: a quantile over the seeds, averaged over the
+    problems, of the share of the hypervolume or, with one objective, of the optimum."""
+    curves = study.curves[study.curves.trials.isin(marks) & study.curves.workload.isin(problems)]
+    alone = curves.workload.map(lambda name: len(problems[name][1]) == 1)
+    curves = curves.assign(share=curves.optimum.where(alone, curves.hypervolume))
+    each = curves.groupby(["algorithm", "trials", "workload"], sort=False).share.quantile(quantile)
+    return each.groupby(["algorithm", "trials"], sort=False).mean().unstack(sort=False).round(3)
