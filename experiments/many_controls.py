@@ -28,9 +28,11 @@ def main():
     )
     medians = study.summary.pivot_table("median", "algorithm", "indicator", sort=False)
     runs = study.runs.groupby("algorithm")[["failed", "wall_seconds"]].mean() / BUDGET
-    print(medians.join(runs.add_suffix(" a trial")).round(4))
+    print(medians.join(runs.add_suffix(" a trial")).round(4).to_string())
     pair = study.tests.query("algorithm == 'nsga2' and other == 'surrogate'")
-    print(pair.pivot_table(["a12", "p_holm"], "workload", "indicator").round(3))
+    pair = pair[pair.indicator.isin(["hypervolume", "optimum"])]
+    print("nsga2 against surrogate")
+    print(pair.pivot_table(["a12", "p", "p_holm"], "workload", "indicator").round(3).to_string())
     print((study.path / "tables/ranks.md").read_text())
 
 

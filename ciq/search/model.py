@@ -16,7 +16,7 @@ Rows = NDArray[np.int64]
 
 # The prior, in which the controls share one total by their weights. Spreads are of logarithms.
 _TOTAL = 2.5
-_OTHER_CHOICE, _WHOLE_RANGE, _BEING_SET = 0.5, 2.0, 0.5
+_OTHER_CHOICE, _OTHER_NUMBER, _WHOLE_RANGE = 0.9, 0.4, 2.0
 _SPREAD = 1.6
 _SIGNAL, _SIGNAL_SPREAD = 1.8, 0.7
 _NOISE, _NOISE_SPREAD = 0.02, 1.5
@@ -35,8 +35,12 @@ class Points:
 
 
 class Geometry:
-    """The squared distance of two configurations is a weighted sum with three terms a control:
-    whether the choices differ, how far apart they are as numbers, and whether only one is set."""
+    """The squared distance of two configurations is a weighted sum with two terms a control:
+    whether the choices differ, and how far apart they are as numbers.
+
+    An unset control lies at the origin, so it is nearer to each choice than they are to each
+    other. That is the belief that each choice has its own effect on the default build.
+    """
 
     def __init__(self, space: Space) -> None:
         sizes = np.array(space.sizes)
@@ -47,27 +51,23 @@ class Geometry:
             [np.where(r < 0, 0, r / max(r.max(), 1) - 0.5) for r in ranks]
         )
         self._ordered = np.flatnonzero([r.max() > 1 for r in ranks])
-        self._optional = np.flatnonzero([c.optional and len(c.choices) > 2 for c in space.controls])
+        self._lengths = np.full(len(self._owners), math.sqrt(0.5))
+        self._lengths[self._starts[[c.optional for c in space.controls] & (sizes > 2)]] = 0
         weights = np.array([control.weight for control in space.controls], float)
         weights *= _TOTAL / weights[sizes > 1].sum()
-        terms = (
-            weights * np.where(sizes > 2, _OTHER_CHOICE, 1),
-            weights[self._ordered] * _WHOLE_RANGE,
-            weights[self._optional] * _BEING_SET,
-        )
-        self.prior = np.concatenate(terms)
+        shares = np.full(len(sizes), _OTHER_CHOICE)
+        shares[self._ordered] = _OTHER_NUMBER
+        self.prior = np.append(weights * shares, weights[self._ordered] * _WHOLE_RANGE)
 
     def embed(self, known: Rows, asked: Rows | None = None) -> Points:
         """Only the choices that occur get a column, so a control may have very many."""
         rows = known if asked is None else np.vstack([known, asked])
         codes = rows + self._starts
         occurs = np.bincount(codes.ravel(), minlength=len(self._owners)) > 0
-        groups = np.concatenate([self._owners[occurs], np.arange(rows.shape[1], len(self.prior))])
+        groups = np.append(self._owners[occurs], np.arange(rows.shape[1], len(self.prior)))
         points = np.zeros((len(rows), len(groups)))
-        np.put_along_axis(points, (np.cumsum(occurs) - 1)[codes], math.sqrt(0.5), axis=1)
-        points[:, occurs.sum() :] = np.hstack(
-            [self._heights[codes[:, self._ordered]], rows[:, self._optional] > 0]
-        )
+        np.put_along_axis(points, (np.cumsum(occurs) - 1)[codes], self._lengths[codes], axis=1)
+        points[:, occurs.sum() :] = self._heights[codes[:, self._ordered]]
         return Points(points[: len(known)], points[len(known) :], groups)
 
 
@@ -91,10 +91,9 @@ class Process:
         self._spreads = np.array([_SPREAD] * len(geometry.prior) + [_SIGNAL_SPREAD, _NOISE_SPREAD])
         self._deviations = np.zeros(len(self._prior))
 
-    def fit(self, points: Points, values: Matrix, steps: int | None = None) -> None:
+    def fit(self, points: Points, values: Matrix, steps: int = _FIT_STEPS) -> None:
         self._mean, self._scale = values.mean(), values.std() or 1.0
         targets = (values - self._mean) / self._scale
-        steps = steps or _FIT_STEPS
         self._deviations = minimize(
             self._loss,
             self._deviations,

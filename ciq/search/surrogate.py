@@ -24,7 +24,7 @@ _DRAWS = 256
 _OPTIMISM = 2.0  # Standard deviations, in choosing the shortlist.
 _BOLDNESS, _BOLDER, _BOLDEST = 1.3, 1.25, 3.0
 _FAILURE_STEPS = 6
-_LEAST_CHANCE = 0.02
+_LEAST_CHANCE = 0.6  # To work, as a share of the rate so far.
 _BLAS = ThreadpoolController()
 
 
@@ -72,6 +72,7 @@ class Surrogate(Learner):
         for model, column in zip(self._models, targets[kept].T, strict=True):
             model.fit(points, column)
         self._tried: Rows | None = None
+        self._least_chance = _LEAST_CHANCE * worked.mean()
         if not worked.all():
             kept = _sample(np.argsort(worked, kind="stable"))
             self._tried = rows[kept]
@@ -92,8 +93,12 @@ class Surrogate(Learner):
             seen.update(unseen)
             if not len(new := np.array(list(filter(vary.space.allows, unseen)))):
                 continue
+            # The objectives' models know nothing of what fails, and often promise most there.
+            chance = self._chance(new)
+            likely = chance >= min(self._least_chance, chance.max())
+            new, chance = new[likely], chance[likely]
             points = self._geometry.embed(self._known, new)
-            optimism = _OPTIMISM * self._boldness * (2 * self._chance(new) - 1)
+            optimism = _OPTIMISM * self._boldness * chance
             predictions = [model.predict(points) for model in self._models]
             hopes = np.hstack([hopes, [mean - optimism * spread for mean, spread in predictions]])
             best = self._outlook.order(list(hopes))[:_SHORTLIST]
@@ -116,7 +121,7 @@ class Surrogate(Learner):
         if self._tried is None:
             return np.ones(len(rows))
         mean, _ = self._failure.predict(self._geometry.embed(self._tried, rows))
-        return np.clip(mean, _LEAST_CHANCE, 1)
+        return np.clip(mean, 0, 1)
 
 
 def _sample(order: Rows) -> Rows:

@@ -1,0 +1,104 @@
+"""The parts of the surrogate, and the whole on a space like a kernel's."""
+
+import runpy
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.optimize import approx_fprime
+
+import ciq
+from ciq.core.space import Space, option, parameter
+from ciq.search import algorithms, surrogate
+from ciq.search.brood import Brood
+from ciq.search.model import Geometry, Process
+from ciq.search.outlook import Outlook
+
+Synthetic = runpy.run_path(str(Path(__file__).parents[2] / "experiments/synthetic.py"))["Synthetic"]
+
+SPACE = Space(
+    (
+        parameter("tile", [8, 1, 2, 4, 16]),
+        parameter("fixed", [7]),
+        replace(option("unroll", [1, 2, 4, 32], "loops", 1), costly=frozenset({4})),
+        option("hint", "abc", "memory", 0.5),
+        parameter("wide", range(50_000)),
+    )
+)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def test_the_gradient_is_that_of_the_loss(rng):
+    geometry = Geometry(SPACE)
+    model, points = Process(geometry), geometry.embed(Brood(SPACE, rng).strangers(30))
+    targets, at = rng.normal(size=30), rng.normal(size=len(geometry.prior) + 2)
+    numeric = approx_fprime(at, lambda x: model._loss(x, points, targets)[0], 1e-6)
+    assert model._loss(at, points, targets)[1] == pytest.approx(numeric, rel=1e-3, abs=1e-3)
+
+
+def test_the_model_sees_through_noise_and_idle_controls(rng):
+    known, asked = np.split(Brood(SPACE, rng).strangers(160), 2)
+
+    def truth(rows):
+        return np.log2(np.take(SPACE.controls[0].choices, rows[:, 0])) + 2 * (rows[:, 3] == 2)
+
+    geometry = Geometry(SPACE)
+    model, points = Process(geometry), geometry.embed(known, asked)
+    model.fit(points, truth(known) + rng.normal(0, 0.2, 80), steps=50)
+    mean, spread = model.predict(points)
+    assert np.std(mean - truth(asked)) < 0.15
+    assert np.mean(abs(mean - truth(asked)) < 2.5 * spread) > 0.9
+    assert model.draw(points, 4000, rng)[1].std(axis=1) == pytest.approx(spread, rel=0.1)
+
+
+def test_offspring_stay_in_the_space_and_seldom_cost_much(rng):
+    brood = Brood(SPACE, rng)
+    for rows in (brood.strangers(3000), brood.children(np.zeros((1, 5), int), 3000)):
+        assert rows.min() == 0 and (rows.max(axis=0) < SPACE.sizes).all()
+        counts = np.bincount(rows[:, 2])
+        assert 0 < counts[4] < counts[1] / 2
+
+
+def test_a_batch_spreads_over_the_front_and_avoids_what_fails(rng):
+    outlook = Outlook(np.array([[1.0, 3], [3, 1]]), 256, rng)
+    (_, slow), _ = outlook.targets
+    # After the two trials: one that is dominated, twins, the other end, and the best, which fails.
+    rows = np.array(
+        [[0, slow], [slow, 0], [slow, slow], [-0.2, 0.3], [-0.2, 0.3], [0.3, -0.2], [-2, -2]]
+    )
+    works = np.tile(np.arange(5)[:, None] < 4, 256)
+    assert outlook.choose([np.tile(c[:, None], 256) for c in rows.T], 2, works, 2) == [1, 3]
+
+
+def search(workload, algorithm, budget):
+    with ciq.TuningProblem(workload) as problem:
+        algorithms.run(searcher := algorithms.create(algorithm), problem, 0, budget)
+        return problem._ledger.trials(), searcher
+
+
+def test_it_beats_nsga2_on_dozens_of_noisy_controls_from_the_same_sample():
+    ratios = []
+    for workload in map(Synthetic, range(200, 206)):
+        ours, theirs = (search(workload, name, 150)[0] for name in ("surrogate", "nsga2"))
+        assert [t.genes for t in ours[:32]] == [t.genes for t in theirs[:32]]
+        assert np.bincount([t.generation for t in ours])[1:4].tolist() == [32, 15, 15]
+        best = [
+            min(workload.recorded(t.genes)["runtime"] for t in ts if t.ok) for ts in (ours, theirs)
+        ]
+        ratios.append(best[1] / best[0])
+    assert np.mean(ratios) > 1.01
+
+
+@pytest.mark.parametrize("scale", [1e-300, -1e300])
+def test_it_grows_bolder_while_it_stalls_at_any_scale(scale, monkeypatch):
+    monkeypatch.setattr(surrogate, "_MOST_KNOWN", 20)
+    lines = [f"{x},{scale * (1 + (x > 0) * np.sign(scale) / 2)}" for x in range(100)]
+    Path("flat.csv").write_text("\n".join(["x,cost", *lines]))
+    trials, searcher = search(ciq.Replay("flat.csv", "cost"), "surrogate", 60)
+    assert (len(trials), len(searcher._known)) == (60, 20)
+    assert searcher._boldness == pytest.approx(surrogate._BOLDNESS * surrogate._BOLDER**2)
