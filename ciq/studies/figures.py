@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from ciq.analysis.indicators import LABELS
 from ciq.analysis.intervals import ALPHA
-from ciq.analysis.pareto import non_dominated
+from ciq.analysis.pareto import Matrix, non_dominated
 from ciq.core.objective import display_unit
 from ciq.studies.comparison import MAIN, Comparison, quartiles
 
@@ -29,8 +29,9 @@ STYLE: dict[Any, Any] = {
 
 _WIDTH = 7.0
 _COLOURS = ("#666666", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000")
-_DASHES = ((), (4, 1.5), (1, 1), (5, 1.5, 1, 1.5), (2.5, 1))
+_DASHES = ((), (4, 1.5), (1, 1), (5, 1.5, 1, 1.5), (2, 1), (4, 1, 1, 1, 1, 1), (9, 2))
 _TIME_STEPS = 200
+_LOGARITHMIC = 5  # An axis whose ends differ by this factor.
 
 
 def figures(comparison: Comparison) -> dict[str, Figure]:
@@ -135,23 +136,32 @@ def _attainment(comparison: Comparison, workloads: list[str]) -> Figure:
             own.loc[own["algorithm"] == algorithm, ["first", "second"]].to_numpy(float) / scales
             for algorithm in comparison._algorithms
         ]
-        shown = np.vstack([front / scales, *surfaces]) * signs
-        extent = np.where(
-            np.ptp(shown, axis=0) > 0, np.ptp(shown, axis=0), 0.1 * abs(shown[0]) + 1e-9
-        )
-        near, far = (
-            (shown.min(axis=0) - 0.05 * extent) * signs,
-            (shown.max(axis=0) + 0.08 * extent) * signs,
-        )
+        shown = np.vstack([front / scales, *surfaces])
+        limits = [_frame(axes, axis, values) for axis, values in zip("xy", shown.T, strict=True)]
+        far = [ends[sign > 0] for ends, sign in zip(limits, signs.tolist(), strict=True)]
         for number, corners in enumerate(surfaces):
             if len(corners):
                 path = np.vstack([[corners[0, 0], far[1]], corners, [far[0], corners[-1, 1]]])
                 axes.step(*path.T, where="post", **_pen(number))
         axes.plot(*(front / scales).T, **dots)
         labels = [g.name + (f" ({u})" if u else "") for g, (_, u) in zip(goals, units, strict=True)]
-        limits = np.sort([near, far], axis=0).T
         axes.set(xlabel=labels[0], ylabel=labels[1], xlim=limits[0], ylim=limits[1])
     return figure
+
+
+def _frame(axes: Axes, axis: str, values: Matrix) -> tuple[float, float]:
+    """Choose the scale of an axis, and return limits that hold `values`."""
+    low, high = values.min(), values.max()
+    if low > 0 and high > _LOGARITHMIC * low:
+        getattr(axes, f"set_{axis}scale")("log")
+        ticks = getattr(axes, f"{axis}axis")
+        ticks.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
+        ticks.set_major_formatter("{x:g}")
+        ticks.set_minor_formatter(NullFormatter())
+        margin = (high / low) ** 0.06
+        return low / margin, high * margin
+    margin = 0.06 * ((high - low) or abs(high) or 1)
+    return low - margin, high + margin
 
 
 def cliques(ranks: list[float], critical: float) -> list[tuple[int, int]]:
