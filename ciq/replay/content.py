@@ -12,6 +12,7 @@ from ciq.core.errors import CiqError
 
 MAX_BYTES = 256 << 20
 MAX_DEPTH = 32
+MAX_CONTAINERS = 10_000_000
 
 _CHUNK = 1 << 20
 _ENTRY_DEPTH = 2  # Both JSON formats keep their entries in one member of the outermost object.
@@ -60,6 +61,8 @@ def _decode(data: bytearray) -> str:
 def parse_json(text: str) -> tuple[Any, bool]:
     """The JSON of `text`, and whether it had to be closed after its last whole entry."""
     data = text.encode()
+    if sum(map(data.count, b"{}[]")) > 2 * MAX_CONTAINERS:
+        raise CiqError(f"it has more than {MAX_CONTAINERS:,} objects and lists, the limit")
     unescaped = np.frombuffer(data.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
     outside = ~np.logical_xor.accumulate(unescaped == ord('"'))
     opens = (unescaped == ord("{")) | (unescaped == ord("["))

@@ -31,6 +31,7 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _ABSENT = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf", "infinity"}
 _FAILURE = re.compile(r"fail|error|timeout|crash|invalid", re.IGNORECASE)
 _WORDS = {"true": True, "false": False, DEFAULT: DEFAULT}
+_STATISTICS = ("low", "high", "ratio", "min", "max", "mean", "median", "std", "stdev", "sd")
 _ENOUGH_TO_JUDGE = 8
 
 
@@ -46,6 +47,9 @@ def read(text: str, cut: bool, rename: Renaming, wanted: Collection[str]) -> Rec
         if fold(stem) in own or fold(stem) in QUANTITIES:
             is_shape = unit and heading == f"{stem}[{unit}]" and not _is_unit(stem, unit)
             return (heading, "") if is_shape else (own.get(fold(stem), fold(stem)), unit)
+        stem, _, last = fold(stem).rpartition("_")
+        if last in _STATISTICS and (stem in own or stem in QUANTITIES):
+            return heading, ""
         return None
 
     sheet = find_table(text, cut, lambda heading: bool(quantity(rename(heading) or "")))
@@ -59,7 +63,7 @@ def read(text: str, cut: bool, rename: Renaming, wanted: Collection[str]) -> Rec
             continue
         if found := quantity(name):
             measured[at] = found
-        elif fold(name) in COLUMNS:
+        elif fold(name) in (*COLUMNS, "acf", "confirmed"):
             bookkeeping[at] = fold(name)
         else:
             parameters[at] = name

@@ -1,6 +1,7 @@
 """Recorded measurements as a workload."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -118,6 +119,8 @@ def _read(path: Path, columns: Mapping[str, str | None], wanted: Collection[str]
             raise CiqError("give the run's folder")
         else:
             raise CiqError('its JSON has no "cache" (Kernel Tuner) and no "results" (T4)')
+    elif re.match(r"\s*\[\s*[\[{]", text):
+        raise CiqError("it is a JSON list, and neither a Kernel Tuner cache nor T4 results")
     else:
         recording = table.read(text, cut, rename, wanted)
     if absent := [old for old in columns if fold(old) not in rename.met]:

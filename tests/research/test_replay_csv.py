@@ -104,6 +104,11 @@ def test_measured_columns_are_never_parameters():
     assert [control.name for control in workload._landscape.controls] == ["x"]
 
 
+def test_statistics_of_an_objective_are_never_parameters():
+    workload = replay("runtime_checks,runtime,Runtime SD (ms),runtime_low,acf\n1,2,3,1,a.json\n")
+    assert [control.name for control in workload._landscape.controls] == ["runtime_checks"]
+
+
 def test_columns_are_renamed_and_left_out():
     columns = {"T": "runtime (us)", "who": None, "result": "status"}
     workload = replay("x,t,who,result,runtime\n1,5,me,pass,9\n2,,me,timeout,9\n", columns=columns)

@@ -109,6 +109,8 @@ def test_a_file_that_ends_anywhere_gives_the_entries_before(content, member):
     ("content", "message"),
     [
         ('{"cache": ' + "[" * 100_000, "more than 32 levels"),
+        ('{"cache": [' + "[]," * 10_000_001, "more than 10,000,000 objects and lists"),
+        ('[{"x": 1, "runtime": 2}]', "a JSON list"),
         ('{"a": 1}', 'no "cache"'),
         ('{"format": "ciq-run"}', "the run's folder"),
         ('{"cache": {}}', "tune_params_keys"),
