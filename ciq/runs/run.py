@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from operator import itemgetter
 from pathlib import Path
@@ -132,17 +132,19 @@ class Run:
         kind: str = "front",
         objectives: Objectives | None = None,
         *,
+        controls: Iterable[str] | None = None,
         mark: "Point | None" = None,
         interactive: bool = False,
     ) -> Any:
         """A matplotlib figure; or, if `interactive`, a plotly one whose hover shows the controls.
 
         `kind` is "front", "front3d", "parallel", "convergence" or "importance". `objectives` picks
-        and orders the quantities to show. `mark` is a point from `choose`.
+        and orders the quantities to show, and `controls` those of a parallel plot. `mark` is a
+        point from `choose`.
         """
-        from ciq.views.plots import plot
+        from ciq.views.plots import figure, scene
 
-        return plot(self._findings, kind, objectives, mark, interactive)
+        return figure(scene(self._findings, kind, objectives, controls, mark), interactive)
 
     def choose(
         self,

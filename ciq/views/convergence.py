@@ -86,5 +86,5 @@ def _volume(found: Findings, trials: Scale, goals: Sequence[Objective]) -> Panel
     numbers = trials.readings[ends]
     layer = Layer(_BEST, "steps", DARK, [numbers, np.array(shares)])
     texts = [f"trial {n:.0f}: {share:.1%}" for n, share in zip(numbers, shares, strict=True)]
-    axis = Axis("share of the final hypervolume", (0, 1.05))
+    axis = Axis("hypervolume / final", (0, 1.05))
     return Panel((trials.axis, axis), [replace(layer, hover=texts.copy)])

@@ -12,10 +12,10 @@ import numpy as np
 from ciq.analysis.pareto import Matrix
 from ciq.controls.acf import Measurement
 from ciq.core.errors import CiqError, unknown
-from ciq.core.objective import Objective, Objectives, as_objectives, show
+from ciq.core.objective import Objective, Objectives, as_objectives, display_unit, show_number
 from ciq.core.space import DEFAULT
 from ciq.runs.journal import Row
-from ciq.runs.record import Finalist
+from ciq.runs.record import ControlRecord, Finalist
 from ciq.runs.run import Run
 
 _MOST_CONTROLS = 16
@@ -71,10 +71,12 @@ class Point:
         remark = remark or ("confirmed" if self.confirmed else "search reading, not confirmed")
         lines = [f"{who} ({remark})"]
         for quantity in quantities:
-            line = f"{printable(quantity.name)}: {show(self.values[quantity.name], quantity.unit)}"
+            scale, unit = display_unit(quantity.unit, value := self.values[quantity.name])
+            line = f"{printable(quantity.name)}: {show_number(value / scale)}"
             m = self._measurements.get(quantity.name)
             if m and m.high > m.low:
-                line += f" ({show(m.low, quantity.unit)} to {show(m.high, quantity.unit)})"
+                line += f" ±{(m.high - m.low) / 2 / scale:.2g}"
+            line += f" {printable(unit)}".rstrip()
             if m and m.ratio and not self._is_default:
                 line += f", {m.ratio.value:.3f}x the default" + ", a tie" * (m.verdict == "tie")
             lines.append(line)
@@ -91,6 +93,7 @@ class Findings:
     def __init__(self, run: Run) -> None:
         self.run, self.record, self.objectives = run, run._record, run.objectives
         self.confirmed = run._confirmed
+        self.is_replay = self.record.workload.get("kind") == "replay"
         self.rows: list[Row] = run._rows
         self.worked = [row for row in self.rows if row["status"] == "ok"]
         self._own = {c.name: c.choices[0] for c in self.record.space if c.choices[0] != DEFAULT}
@@ -132,6 +135,16 @@ class Findings:
 
     def selected(self, given: Objectives | None) -> list[Objective]:
         return list(self.objectives if given is None else map(self.quantity, as_objectives(given)))
+
+    def controls(self, given: object) -> list[ControlRecord]:
+        known = {control.name: control for control in self.record.space}
+        names = (
+            list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        )
+        for name in names:
+            if not isinstance(name, str) or name not in known:
+                raise unknown("control", name, known)
+        return [known[str(name)] for name in names]
 
     def readings(self, quantity: Objective) -> Matrix:
         """The search's own reading of each trial that worked."""

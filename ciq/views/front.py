@@ -11,7 +11,7 @@ from ciq.views.marks import Scale, cloud, left_out, point_layers, title
 from ciq.views.scene import BLUE, Layer, Panel, Scene, Tag
 
 _MOST_TAGS = 15
-_TAG_SIZE = (0.09, 0.055, 0.07)  # As shares of the axes.
+_TAG_SIZES = {2: (0.09, 0.05), 3: (0.1, 0.1, 0.08)}  # As shares of the axes.
 
 
 def flat(found: Findings, quantities: Sequence[Objective], mark: Point | None) -> Scene:
@@ -50,12 +50,22 @@ def _panel(found: Findings, scales: Sequence[Scale], mark: Point | None) -> Pane
 
 
 def _tags(front: list[Point], scales: Sequence[Scale]) -> list[Tag]:
-    """The trials' numbers, where they would not cover each other."""
+    """The trials' numbers. Close points share a list, in their order from top to bottom."""
     points = [p for p in front if not p._is_default] if len(front) <= _MOST_TAGS else []
     places = np.array([scale.values(points) for scale in scales])
     shares = np.array([s.share(row) for s, row in zip(scales, places, strict=True)]).T
-    kept: list[int] = []
-    for row, share in enumerate(shares):
-        if not (abs(shares[kept] - share) < _TAG_SIZE[: len(scales)]).all(axis=1).any():
-            kept.append(row)
-    return [Tag(points[row]._name, tuple(places[:, row]), colour=BLUE) for row in kept]
+    groups: list[list[int]] = []
+    for row in np.argsort(-shares[:, -1], kind="stable"):
+        near = (abs(shares - shares[row]) < _TAG_SIZES[len(scales)]).all(axis=1)
+        if group := next((group for group in groups if near[group].any()), None):
+            group.append(row)
+        else:
+            groups.append([row])
+    tags = []
+    for group in groups:
+        at = (places[0, group].max(), *places[1:, group].mean(axis=1))
+        between = (
+            "\n" if len(scales) == 2 else ", "
+        )  # In three dimensions, the view sets the order.
+        tags.append(Tag(between.join(points[row]._name for row in group), at, "right", BLUE))
+    return tags

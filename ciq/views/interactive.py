@@ -28,11 +28,7 @@ _PENS: dict[str, dict[str, Any]] = {
     "steps": {"width": 2, "shape": "hv"},
 }
 _FAINT = {"halo": 0.3, "thread": 0.6}
-_SIDES: dict[str, dict[str, Any]] = {
-    "above": {"xanchor": "left", "yanchor": "bottom", "xshift": 3, "yshift": 2},
-    "right": {"xanchor": "left", "xshift": 4},
-    "on": {"bgcolor": "rgba(255,255,255,0.8)", "borderpad": 0},
-}
+_SIDES: dict[str, dict[str, Any]] = {"right": {"xanchor": "left", "xshift": 10}, "on": {}}
 
 
 def _text(text: str) -> str:
@@ -66,7 +62,17 @@ def draw(scene: Scene) -> Figure:
         for layer in panel.layers:
             traces.append(_trace(layer) | home | {"showlegend": layer.label not in named})
             named.add(layer.label)
+            if layer.shape in ("dot", "star") and len(layer.at) == 2:
+                traces.append(_target(traces[-1]))
     return Figure(traces, layout)
+
+
+def _target(trace: dict[str, Any]) -> dict[str, Any]:
+    """An unseen small twin. Of the marks under the pointer, plotly describes the smallest, which
+    would be some trial beneath a point of the front."""
+    twin = {key: value for key, value in trace.items() if not key.startswith("error_")}
+    marker = {"size": _MARKERS["speck"][1], "color": trace["marker"]["color"]}
+    return twin | {"marker": marker, "opacity": 0, "showlegend": False}
 
 
 def _domain(at: int, count: int, gap: float) -> list[float]:
@@ -87,7 +93,7 @@ def _panel(
         layout["scene"] = {f"{letter}axis": axis for letter, axis in axes.items()} | {
             "annotations": list(map(_tag, panel.tags)),
             "aspectmode": "cube",
-            "camera": {"eye": {"x": -1.25, "y": -1.75, "z": 0.6}, "center": {"z": -0.15}},
+            "camera": {"eye": {"x": -1.15, "y": -1.6, "z": 0.6}, "center": {"z": -0.1}},
         }
         return {}
     x, y = f"x{suffix}", f"y{suffix}"
@@ -124,7 +130,8 @@ def _axis(axis: Axis) -> dict[str, Any]:
 def _tag(tag: Tag) -> dict[str, Any]:
     place = dict(zip("xyz", map(float, tag.at), strict=False))
     font = {"size": 10, "color": tag.colour}
-    return place | _SIDES[tag.side] | {"text": _text(tag.text), "showarrow": False, "font": font}
+    box = {"showarrow": False, "bgcolor": "rgba(255,255,255,0.8)", "borderpad": 0}
+    return place | box | _SIDES[tag.side] | {"text": _text(tag.text), "font": font}
 
 
 def _trace(layer: Layer) -> dict[str, Any]:

@@ -22,6 +22,7 @@ def title(found: Findings) -> str:
     text = f"{printable(record.name)}: {len(found.rows)} trials"
     text += f" of {printable(record.algorithm['name'])}"
     text += f" on {printable(gpu)}" if (gpu := record.workload.get("gpu")) else ""
+    text += ", replayed" * found.is_replay
     return text + ("" if found.confirmed else " (unconfirmed)")
 
 
@@ -90,8 +91,8 @@ def _limits(cloud: Matrix, marked: list[float]) -> tuple[float, float]:
     """A range that holds what is marked and the bulk of the rest."""
     lower, upper = np.quantile(cloud, [0.25, 0.75])
     reach = max(2 * (upper - lower), 0.5 * (max(marked) - min(marked))) or np.inf
-    low = min([max(cloud.min(), lower - reach), *marked])
-    high = max([min(cloud.max(), upper + reach), *marked])
+    shown = [*cloud[(cloud >= lower - reach) & (cloud <= upper + reach)], *marked]
+    low, high = min(shown), max(shown)
     size = max(abs(low), abs(high))
     margin = 0.07 * (high - low) if high - low > 1e-9 * size else 0.05 * size or 1.0
     return float(low - margin), float(high + margin)

@@ -50,6 +50,8 @@ def as_text(found: Findings) -> str:
 def remarks(found: Findings) -> list[Element]:
     record = found.record
     notes = [*record.notes]
+    if found.is_replay:
+        notes.append("nothing was measured: all figures, confirmed ones too, are the recording's")
     if found.confirmed:
         failed = (finalist for finalist in record.finalists if finalist.failure)
         notes += [f"trial {f.trial} failed its confirmation: {f.failure}" for f in failed]

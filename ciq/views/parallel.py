@@ -2,7 +2,6 @@
 
 import re
 import textwrap
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -22,17 +21,25 @@ _AXES, _LEAST_CONTROLS = 10, 4
 _MOST_LINES = 250
 _MOST_NAMED = 12
 _MOST_TICKS = 13
+_DOUBT = 5  # Middling trials that every control starts with, so that one lucky trial counts little.
 _SPREAD = 0.016  # Lines through one value of a control are moved apart by up to this.
 
 
-def parallel(found: Findings, quantities: Sequence[Objective], mark: Point | None) -> Scene:
+def parallel(
+    found: Findings,
+    quantities: Sequence[Objective],
+    mark: Point | None,
+    given: list[ControlRecord] | None = None,
+) -> Scene:
     scales = [Scale.of(found, quantity) for quantity in quantities]
     trials = [found.reading(found.worked[row]) for row in thinned(inside(scales), _MOST_LINES)]
     front = [point for point in found.front if not point._is_default]
     front = [front[at] for at in thinned(np.arange(len(front)), _MOST_LINES)]
     ends = [point for point in (found.default, mark) if point]
     points = [*trials, *front, *ends]
-    controls = _telling(found, max(_AXES - len(scales), _LEAST_CONTROLS))
+    controls = (
+        _telling(found, max(_AXES - len(scales), _LEAST_CONTROLS)) if given is None else given
+    )
 
     columns = [scale.share(scale.values(points)) for scale in scales]
     tags = [tag for at, scale in enumerate(scales) for tag in _numbers(at, scale)]
@@ -72,7 +79,7 @@ def parallel(found: Findings, quantities: Sequence[Objective], mark: Point | Non
     names = [*(scale.axis.label for scale in scales), *(control.name for control in controls)]
     across = Axis("", (-0.5, len(names) - 0.5), dict(enumerate(map(_wrapped, names))))
     notes = left_out(found, scales, _MOST_LINES)
-    if len(controls) < len(found.record.space):
+    if given is None and len(controls) < len(found.record.space):
         count = f"{len(controls)} of {len(found.record.space)} controls"
         notes.insert(0, f"The {count} that the front sets most often.")
     panel = Panel((across, Axis("", (-0.02, 1.02), {})), layers, tags)
@@ -80,18 +87,20 @@ def parallel(found: Findings, quantities: Sequence[Objective], mark: Point | Non
 
 
 def _telling(found: Findings, most: int) -> list[ControlRecord]:
-    """The controls that most points of the front set, and then most of the best trials."""
+    """The controls that most points of the front set. Of equals, those of the better trials."""
     space, goal = found.record.space, found.objectives[0]
     order = np.argsort(goal.sign * found.readings(goal), kind="stable")
-    best = Counter(n for at in order[: len(order) // 4 + 1] for n in found.worked[at]["controls"])
-    on_front = {
-        c.name: sum(
-            repr(p.controls.get(c.name, c.choices[0])) != repr(c.choices[0]) for p in found.front
-        )
-        for c in space
-    }
-    ranked = sorted(space, key=lambda c: (-on_front[c.name], -best[c.name]))
-    kept = {control.name for control in ranked[:most]}
+    merits: dict[str, list[float]] = {control.name: [0.0] * _DOUBT for control in space}
+    for merit, at in zip(np.linspace(1, -1, len(order)), order, strict=True):
+        for name in found.worked[at]["controls"]:
+            merits.get(name, []).append(merit)
+
+    def rank(control: ControlRecord) -> tuple[int, float]:
+        values = [point.controls.get(control.name, control.choices[0]) for point in found.front]
+        unset = list(map(repr, values)).count(repr(control.choices[0]))
+        return unset, -float(np.mean(merits[control.name]))
+
+    kept = {control.name for control in sorted(space, key=rank)[:most]}
     return [control for control in space if control.name in kept]
 
 

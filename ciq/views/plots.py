@@ -1,6 +1,6 @@
 """Plots by name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -28,7 +28,11 @@ def has_plotly() -> bool:
 
 
 def scene(
-    found: Findings, kind: str, objectives: Objectives | None = None, mark: Point | None = None
+    found: Findings,
+    kind: str,
+    objectives: Objectives | None = None,
+    controls: Iterable[str] | None = None,
+    mark: Point | None = None,
 ) -> Scene:
     if not isinstance(kind, str) or kind not in KINDS:
         raise unknown("kind of plot", kind, KINDS)
@@ -36,16 +40,18 @@ def scene(
         raise CiqError("there is nothing to plot: no trial has worked")
     if mark is not None and not (isinstance(mark, Point) and mark in found.front):
         raise CiqError("mark must be a point that this run's choose() has returned")
-    return KINDS[kind](found, found.selected(objectives), mark)
+    if controls is None:
+        return KINDS[kind](found, found.selected(objectives), mark)
+    if kind != "parallel":
+        raise CiqError(f"only a parallel plot takes controls, and this is {kind!r}")
+    return parallel(found, found.selected(objectives), mark, found.controls(controls))
 
 
-def plot(
-    found: Findings, kind: str, objectives: Objectives | None, mark: Point | None, interactive: bool
-) -> Any:
+def figure(shown: Scene, interactive: bool) -> Any:
     if not interactive:
-        return static.draw(scene(found, kind, objectives, mark))
+        return static.draw(shown)
     if not has_plotly():
         raise CiqError("an interactive plot needs plotly: install it, or ciq's extra `plotly`")
     from ciq.views.interactive import draw
 
-    return draw(scene(found, kind, objectives, mark))
+    return draw(shown)

@@ -124,10 +124,8 @@ def _figures(found: Findings, interactive: bool) -> Iterator[Element]:
         width = str(round(picture.get_figwidth() * _PIXELS))
         figure = tag("figure", tag("img", src=source, alt=heading, width=width), id=kind)
         if interactive:
-            from ciq.views.interactive import draw
-
             # The text of a script is not escaped, so it must not be able to close its element.
-            plot = json.dumps(draw(scene).to_dict(), separators=(",", ":"))
+            plot = json.dumps(plots.figure(scene, interactive).to_dict(), separators=(",", ":"))
             figure.append(tag("script", plot.replace("<", "\\u003c"), type="application/json"))
         yield figure
 

@@ -55,7 +55,7 @@ class Tag:
 
     text: str
     at: tuple[float, ...]
-    side: Literal["above", "right", "on"] = "above"
+    side: Literal["right", "on"]
     colour: str = DARK
 
 

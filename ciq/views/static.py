@@ -8,6 +8,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import offset_copy
 
 from ciq.views.scene import DARK, Axis, Layer, Panel, Scene, Tag
 
@@ -32,14 +33,8 @@ _PENS: dict[str, dict[str, Any]] = {
     "steps": {"linewidth": 1.5, "drawstyle": "steps-post"},
 }
 _SIDES: dict[str, dict[str, Any]] = {
-    "above": {"xytext": (6, 6)},
-    "right": {"xytext": (5, 0), "va": "center"},
-    "on": {
-        "xytext": (0, 0),
-        "ha": "center",
-        "va": "center",
-        "bbox": {"color": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.8},
-    },
+    "right": {"xytext": (9, 0)},
+    "on": {"xytext": (0, 0), "ha": "center"},
 }
 
 
@@ -131,8 +126,10 @@ def _axis(axes: Any, letter: str, axis: Axis) -> None:
 
 
 def _tag(axes: Any, tag: Tag) -> None:
-    pen = {"color": tag.colour, "fontsize": 7.5, "zorder": 10, "in_layout": False}
+    pen = {"color": tag.colour, "fontsize": 7.5, "zorder": 10, "in_layout": False, "va": "center"}
+    pen["bbox"] = {"color": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.8}
     if len(tag.at) > 2:
-        axes.text(*tag.at, f"   {tag.text}", va="bottom", **pen)
+        shifted = offset_copy(axes.transData, axes.figure, 9, units="points")
+        axes.text(*tag.at, tag.text, transform=shifted, **pen)
     else:
         axes.annotate(tag.text, tag.at, textcoords="offset points", **_SIDES[tag.side], **pen)

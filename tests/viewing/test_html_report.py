@@ -79,6 +79,7 @@ def test_the_report_of_a_replay_holds_its_figures_and_acfs_and_needs_nothing_els
         assert base64.b64decode(link["href"].partition(",")[2]) == path.read_bytes()
         assert link["download"] == path.name
     assert "lowest energy within 2% of the lowest runtime" in page.text
+    assert "nothing was measured" in page.text and "replayed" in run.plot().get_suptitle()
     assert os.getcwd() not in page.text
 
 

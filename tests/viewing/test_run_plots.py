@@ -72,6 +72,17 @@ def test_a_hover_shows_the_controls_of_its_own_point():
     assert front.hovertext[0].endswith(f"and {len(point.controls) - 16} more")
 
 
+def test_a_point_of_the_front_wins_the_hover_over_the_trials_beneath_it():
+    cloud, front, target, *_ = noisy(FOUR[:2]).plot(interactive=True).data
+    assert (target.x, target.y, target.hovertext) == (front.x, front.y, front.hovertext)
+    assert target.marker.size <= cloud.marker.size and target.opacity == 0
+
+
+def test_close_points_share_a_label_in_their_order_from_the_top():
+    run = with_front(["a", "b"], [(1, 99), (1.1, 100), (50, 1)])
+    assert [text.get_text() for text in run.plot().axes[0].texts] == ["2\n1", "3"]
+
+
 def test_a_line_passes_through_the_values_of_its_controls():
     space = {"idle": [0, 1], "unroll": ["default", 16, 4, "full"], "tile": [[8, 8], [4, 16]]}
     changes = [{}, {"unroll": 16, "tile": [4, 16]}, {"unroll": 4}, {"unroll": "full"}]
@@ -81,6 +92,27 @@ def test_a_line_passes_through_the_values_of_its_controls():
     nearest = [min((abs(t.y - line.y[x]), t.text) for t in tags if t.x == x)[1] for x in (1, 2, 3)]
     assert nearest == ["0", "16", "[4, 16]"]
     assert [tag.text for tag in tags if tag.x == 2] == ["default", "4", "16", "full"]
+
+
+def test_of_200_controls_the_lines_pass_through_those_that_the_front_sets():
+    space = {f"c{i}": ["default", 1] for i in range(200)}
+    trials = [({}, [9])] + [({f"c{i}": 1}, [20 - i / 100]) for i in range(100)]
+    trials.append(({"c150": 1, "c199": 1}, [30]))
+    run = written(["t"], trials, {101: [1], 0: [9]}, space)
+    names = [label.get_text() for label in run.plot("parallel").axes[0].get_xticklabels()]
+    assert names == ["t", *(f"c{i}" for i in (*range(93, 100), 150, 199))]
+    (axes,) = run.plot("parallel", controls=["c7", "c3"]).axes
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["t", "c7", "c3"]
+
+
+def test_a_run_whose_finalists_all_failed_marks_no_front():
+    failed = [{"trial": 0, "controls": {}, "is_default": True, "failure": "it broke"}]
+    run = noisy(FOUR[:3], finalists=failed)
+    for kind in KINDS[:4]:
+        assert not any("confirmed" in label for label in legend_of(run.plot(kind)))
+    assert "failed its confirmation: it broke" in run._repr_html_()
+    with pytest.raises(ciq.CiqError, match="no finalist passed"):
+        run.choose()
 
 
 def test_convergence_follows_the_best_reading_in_the_objectives_direction():
@@ -165,6 +197,8 @@ def test_a_bad_request_is_named(monkeypatch):
         (lambda: run.plot("front", "speed"), "unknown objective 'speed'"),
         (lambda: run.plot("front3d"), "needs three objectives, not 2"),
         (lambda: run.plot("importance"), "needs 20 distinct trials that worked.* has 9"),
+        (lambda: run.plot("parallel", controls="c"), "unknown control 'c'"),
+        (lambda: run.plot(controls=["c0"]), "only a parallel plot"),
         (lambda: run.plot(mark=3), "mark must be a point"),
         (lambda: run.plot(mark=with_front(["a"], [(1,)]).choose()), "this run's"),
         (lambda: written(["a"], []).plot(), "no trial has worked"),
