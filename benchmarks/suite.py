@@ -75,11 +75,16 @@ def report(out: Path) -> None:
     def factor(result: dict[str, Any], search: str, goal: str) -> float:
         return result[search][goal]["ratio"]["value"] ** (-1 if goal == "runtime" else 1)
 
+    def cell(result: dict[str, Any], search: str, goal: str) -> str:
+        value, ratio = factor(result, search, goal), result[search][goal]["ratio"]
+        half = value * (ratio["high"] - ratio["low"]) / 2 / ratio["value"]
+        return f"{value:.2f}" + (f" ±{half:.2f}" if half >= 0.005 else "")
+
     rows = []
     for kernel, result in results.items():
         default, ceiling = result["all"]["runtime"]["default"]["value"], result["ceiling"]
         share = f"{ceiling['seconds'] / default:.0%} of {ceiling['name']}"
-        cells = {title: f"{factor(result, *column):.3f}" for title, column in columns.items()}
+        cells = {title: cell(result, *column) for title, column in columns.items()}
         rows.append({"kernel": kernel, "default": show(default, "s"), "share": share} | cells)
     means = {
         title: f"{statistics.geometric_mean(factor(r, *column) for r in results.values()):.3f}"

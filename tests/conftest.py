@@ -37,8 +37,8 @@ def in_a_new_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def the_fewest_rebuilds(monkeypatch):
-    monkeypatch.setattr("ciq.search.rounds._BUILD_SECONDS", 0)
+def the_fewest_rounds(monkeypatch):
+    monkeypatch.setattr("ciq.search.rounds._SECONDS", 0)
 
 
 @pytest.fixture

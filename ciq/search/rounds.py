@@ -1,10 +1,9 @@
 """Measuring a few configurations afresh, in turn, and judging their differences."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Set
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
 
 from ciq.analysis.intervals import clearly_less, estimate
 from ciq.core.conditions import FLAGS
@@ -17,7 +16,7 @@ from ciq.execution.pipeline import Pipeline, settle
 ROUNDS = 8
 BUILD_ROUNDS = 12
 _MOST_BLOCKS = 4
-_BUILD_SECONDS = 30.0
+_SECONDS = 30.0
 
 
 @dataclass
@@ -41,6 +40,9 @@ class Contender:
                     self.readings.setdefault(name, []).append(value)
 
 
+_Turns = list[tuple[Contender, Future[dict[str, float]]]]
+
+
 class Referee:
     """Takes readings round by round, so that drift touches every contender alike."""
 
@@ -60,52 +62,65 @@ class Referee:
     def read(self, contenders: Sequence[Contender], rebuild: bool = True) -> None:
         """Measure built contenders. With `rebuild`, noisy results of building are repeated too."""
         ready = [c for c in contenders if c.build is not None and not c.failure]
-        measurements: list[tuple[Contender, Future[Any]]] = []
-        if self._pipeline.measures:
-            for contender in _in_turn(ready, ROUNDS):
-                assert contender.build is not None
-                measurements.append((contender, self._pipeline.measure(contender.build, True)))
-        if rebuild and self._job.built_objectives:
+        built = self._job.built_objectives if rebuild else frozenset()
+        start, first = time.monotonic(), self._submit(ready)
+        if built:  # While the GPU works.
             self._rebuild(ready)
+            self._sharpen(ready, built, self._rebuild, start)
         else:
             for contender in ready:
                 assert contender.build is not None
                 contender.add(contender.build.values)
-        for contender, future in measurements:
-            if not contender.failure:
-                contender.add(result := settle(future))
-                if not isinstance(result, TrialError):
-                    contender.conditions.append({f: result[f] for f in FLAGS if f in result})
-            if contender.failure:
-                for other, waiting in measurements:
-                    if other is contender:
-                        waiting.cancel()
+        if first:
+            self._collect(first)
+            measured = {goal.name for goal in self._job.objectives} - self._job.built_objectives
+            self._sharpen(ready, measured, lambda rest: self._collect(self._submit(rest)), start)
 
     def beats(self, first: Contender, second: Contender, goal: Objective, alpha: float) -> bool:
         """Whether `first` is better in one objective by more than the noise."""
         ours, theirs = ([goal.sign * v for v in c.readings[goal.name]] for c in (first, second))
         return clearly_less(ours, theirs, alpha, self._job.resolution.get(goal.name, 0.0))
 
-    def _rebuild(self, contenders: list[Contender]) -> None:
-        """Build in blocks of rounds, until the figures are sharp or the time is used up."""
-        start = time.monotonic()
-        for block in range(1, _MOST_BLOCKS + 1):
-            turns = _in_turn([c for c in contenders if not c.failure], BUILD_ROUNDS)
-            builds = [self._pipeline.build(self._space.config(c.genes), fresh=True) for c in turns]
-            for contender, build in zip(turns, map(settle, builds), strict=True):
-                assert contender.build is not None
-                if isinstance(build, Build) and build.machine_code != contender.build.machine_code:
-                    build = TrialError("error", "building it again gave other machine code")
-                contender.add(build if isinstance(build, TrialError) else build.values)
-            after_another = (time.monotonic() - start) * (block + 1) / block
-            if after_another > _BUILD_SECONDS or all(map(self._is_sharp, contenders)):
+    def _sharpen(
+        self,
+        contenders: list[Contender],
+        names: Set[str],
+        block: Callable[[list[Contender]], None],
+        start: float,
+    ) -> None:
+        """Add blocks of rounds, until no interval is wider than its resolution or time is up."""
+        limits = {name: self._job.resolution[name] for name in names & self._job.resolution.keys()}
+        for done in range(1, _MOST_BLOCKS):
+            working = [contender for contender in contenders if not contender.failure]
+            found = [(estimate(c.readings[name]), limits[name]) for c in working for name in limits]
+            sharp = all(e.high - e.low <= limit * abs(e.value) for e, limit in found)
+            if sharp or (time.monotonic() - start) * (done + 1) / done > _SECONDS:
                 return
+            block(working)
 
-    def _is_sharp(self, contender: Contender) -> bool:
-        """Whether each interval from building is no wider than its objective's resolution."""
-        names = self._job.built_objectives & self._job.resolution.keys()
-        found = {} if contender.failure else {n: estimate(contender.readings[n]) for n in names}
-        return all(e.high - e.low <= self._job.resolution[n] * e.value for n, e in found.items())
+    def _submit(self, contenders: list[Contender]) -> _Turns:
+        turns = _in_turn(contenders, ROUNDS) if self._pipeline.measures else []
+        return [(c, self._pipeline.measure(c.build, True)) for c in turns if c.build is not None]
+
+    def _collect(self, turns: _Turns) -> None:
+        for contender, future in turns:
+            if not contender.failure:
+                contender.add(result := settle(future))
+                if not isinstance(result, TrialError):
+                    contender.conditions.append({f: result[f] for f in FLAGS if f in result})
+            if contender.failure:
+                for other, waiting in turns:
+                    if other is contender:
+                        waiting.cancel()
+
+    def _rebuild(self, contenders: list[Contender]) -> None:
+        turns = _in_turn(contenders, BUILD_ROUNDS)
+        builds = [self._pipeline.build(self._space.config(c.genes), fresh=True) for c in turns]
+        for contender, build in zip(turns, map(settle, builds), strict=True):
+            assert contender.build is not None
+            if isinstance(build, Build) and build.machine_code != contender.build.machine_code:
+                build = TrialError("error", "building it again gave other machine code")
+            contender.add(build if isinstance(build, TrialError) else build.values)
 
 
 def _in_turn(contenders: list[Contender], rounds: int) -> list[Contender]:

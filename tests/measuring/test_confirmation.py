@@ -43,9 +43,10 @@ def confirmed(truths, noise, rng, resolution=0.0):
 
 
 @pytest.mark.parametrize("objectives", [1, 3])
-def test_when_all_are_equal_at_most_one_search_in_twenty_claims_a_gain(objectives):
-    rng = np.random.default_rng(0)
-    fronts = [confirmed([[1.0] * objectives] * 50, 0.01, rng).front for _ in range(100)]
+def test_when_all_are_equal_at_most_one_search_in_twenty_claims_a_gain(monkeypatch, objectives):
+    monkeypatch.setattr("ciq.search.rounds._SECONDS", 1000)
+    rng, truths = np.random.default_rng(0), [[1.0] * objectives] * 50
+    fronts = [confirmed(truths, 0.01, rng, resolution=0.002).front for _ in range(100)]
     assert sum([point.trial for point in front] != [0] for front in fronts) <= 5
 
 
@@ -71,7 +72,7 @@ def test_the_front_holds_the_true_trade_offs_and_no_twin():
 
 @pytest.mark.parametrize(("noise", "builds"), [(0.005, 12), (0.2, 48)])
 def test_noisy_compile_times_are_repeated_more_often(monkeypatch, noise, builds):
-    monkeypatch.setattr("ciq.search.rounds._BUILD_SECONDS", 1000)
+    monkeypatch.setattr("ciq.search.rounds._SECONDS", 1000)
     rng = np.random.default_rng(5)
     pipeline = SimpleNamespace(
         measures=False, build=lambda config, fresh: completed(Build({"t": rng.normal(1, noise)}))
@@ -80,6 +81,13 @@ def test_noisy_compile_times_are_repeated_more_often(monkeypatch, noise, builds)
     contenders = [Contender(x, (x,), Build({})) for x in range(2)]
     Referee(job, Space((parameter("x", range(2)),)), pipeline).read(contenders)
     assert [len(contender.readings["t"]) for contender in contenders] == [builds] * 2
+
+
+@pytest.mark.parametrize(("noise", "rounds"), [(1e-4, 8), (0.05, 32)])
+def test_noisy_readings_on_the_gpu_get_more_rounds(monkeypatch, noise, rounds):
+    monkeypatch.setattr("ciq.search.rounds._SECONDS", 1000)
+    outcome = confirmed([[1.0], [0.9]], noise, np.random.default_rng(6), resolution=0.005)
+    assert [len(finalist.readings["a"]) for finalist in outcome.finalists] == [rounds] * 2
 
 
 def test_intervals_cover_the_truth_as_often_as_they_say():
