@@ -1,4 +1,4 @@
-"""The public recordings as problems. docs/algorithms.md says where the files come from."""
+"""The public recordings as problems. docs/research.md says where the files come from."""
 
 import argparse
 from pathlib import Path

@@ -1,8 +1,8 @@
 """What a candidate's predicted values would add to the front.
 
 The hypervolume is the mean, over directions, of a power of how far the front reaches from the
-reference point in that direction (Golovin and Zhang, 2020). So each draw from the models is paired
-with one direction, and the gain of a whole batch is a maximum and a mean.
+reference point in that direction. So each draw from the models is paired with one direction, and
+the gain of a whole batch is a maximum and a mean.
 """
 
 from collections.abc import Sequence

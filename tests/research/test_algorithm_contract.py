@@ -9,16 +9,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pymoo.algorithms.moo.nsga2 import NSGA2
-from pymoo.operators.crossover.ux import UniformCrossover
-from pymoo.operators.sampling.rnd import IntegerRandomSampling
 
 import ciq
 from ciq.search import algorithms
 
 FAILS = math.nan
 NAMES = list(algorithms.ALGORITHMS)
-OWN = NSGA2(pop_size=12, sampling=IntegerRandomSampling(), crossover=UniformCrossover())
+MANUAL = (Path(__file__).parents[2] / "docs/research.md").read_text()
+exec(MANUAL.split("```python")[1].split("```")[0], example := {"__name__": "example"})
+OWN = example["algorithm"]
 every = pytest.mark.parametrize("algorithm", [*NAMES, pytest.param(OWN, id="own")])
 named = pytest.mark.parametrize("algorithm", NAMES)
 
