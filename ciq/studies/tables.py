@@ -7,6 +7,7 @@ from ciq.analysis.indicators import HIGHER_IS_BETTER, LABELS
 from ciq.analysis.intervals import ALPHA
 from ciq.studies.comparison import MAIN, Comparison
 
+_COLUMNS_A_PAGE = 3
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -42,30 +43,31 @@ class Table:
         return f"{escape(self.caption)}\n\n" + "".join(f"| {' | '.join(c)} |\n" for c in lines)
 
     def latex(self) -> str:
-        """A `table` that needs the package booktabs."""
+        """A `table` that needs the package booktabs. One too wide for a page is stacked."""
 
         def escape(text: str) -> str:
             return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))
 
-        def line(r: int, row: list[str]) -> str:
-            cells = enumerate(map(escape, row))
+        def line(r: int, row: list[str], columns: list[int]) -> str:
+            cells = [(c, escape(row[c])) for c in columns]
             marked = [rf"\textbf{{{cell}}}" if (r, c) in self.bold else cell for c, cell in cells]
             return " & ".join(marked) + r" \\"
 
-        lines = [
-            r"\begin{table}",
-            r"\centering\small",
-            rf"\caption{{{escape(self.caption)}}}",
-            rf"\begin{{tabular}}{{{'l' * self.names}{'r' * (len(self.header) - self.names)}}}",
-            r"\toprule",
-            line(-1, self.header),
-            r"\midrule",
-            *(line(r, row) for r, row in enumerate(self.rows)),
-            r"\bottomrule",
-            r"\end{tabular}",
-            r"\end{table}",
-        ]
-        return "\n".join(lines) + "\n"
+        lines = [r"\begin{table}", r"\centering\small", rf"\caption{{{escape(self.caption)}}}"]
+        for start in range(self.names, len(self.header), _COLUMNS_A_PAGE):
+            figures = range(start, min(start + _COLUMNS_A_PAGE, len(self.header)))
+            columns = [*range(self.names), *figures]
+            lines += [
+                r"\par\medskip",
+                rf"\begin{{tabular}}{{{'l' * self.names}{'r' * len(figures)}}}",
+                r"\toprule",
+                line(-1, self.header, columns),
+                r"\midrule",
+                *(line(r, row, columns) for r, row in enumerate(self.rows)),
+                r"\bottomrule",
+                r"\end{tabular}",
+            ]
+        return "\n".join([*lines, r"\end{table}", ""])
 
 
 def tables(comparison: Comparison) -> dict[str, Table]:

@@ -167,6 +167,12 @@ def test_the_tables_mark_what_is_not_worse_than_the_best(compare):
     ]
 
 
+def test_a_wide_table_is_stacked():
+    latex = Table("", ["name", *"abcd"], [["x", *"1234"]], bold={(0, 4)}).latex()
+    rows = [line for line in latex.splitlines() if line.startswith("x")]
+    assert rows == [r"x & 1 & 2 & 3 \\", r"x & \textbf{4} \\"]
+
+
 def test_names_are_escaped():
     table = Table("50% & more", ["a|b", "n"], [["[x]_\n<b>~", "1"]], bold={(0, 1)})
     assert table.markdown().splitlines()[2::2] == [r"| a\|b | n |", r"| \[x\]\_ \<b\>\~ | **1** |"]
