@@ -1,0 +1,25 @@
+"""The runs and ACFs in benchmarks/results still open, and still fit their kernels."""
+
+from pathlib import Path
+
+import pytest
+
+import ciq
+from ciq.controls.acf import Acf
+from ciq.shipping.rebuild import rebuild
+from ciq.toolchain.locate import installed
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+
+
+@pytest.mark.parametrize("kernel", ["hgemm_wmma", "nbody", "rmsnorm"])
+def test_a_published_front_opens_and_its_best_point_rebuilds(kernel):
+    run = ciq.load(BENCHMARKS / "results" / "fronts" / kernel)
+    assert len(run.trials) == 488
+    acfs = [Acf.read(Path(path)) for path in run.front["acf"]]
+    assert [acf.measurements["runtime"].value for acf in acfs] == list(run.front["runtime"])
+    if not installed("nvcc"):
+        pytest.skip("no nvcc")
+    rebuilt = rebuild(acfs[0], BENCHMARKS / "kernels" / f"{kernel}.cu")
+    assert rebuilt.exact or "was tuned with nvcc 13.0.88" in rebuilt.warnings[0]
+    assert rebuilt.tuned.machine_code != rebuilt.default.machine_code
