@@ -149,7 +149,7 @@ class FakeDevice:
         if mode != "unwritten":
             late = mode == "late" and kernel.launches > 3
             y[n - 1] = 2 * x[-1] * (not late) + {"wrong": 0.01, "not_a_number": np.nan}.get(mode, 0)
-        if mode == "outside":
+        if mode == "outside" or (mode == "strays_once" and kernel.launches == 2):
             y[n] = 0
         if mode == "scribbles":
             x[-1] = 7

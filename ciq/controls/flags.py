@@ -38,8 +38,12 @@ FLAGS = {
     "opt_level": Flag(("--opt-level", "-O", "-O0", "-O1", "-O2"), (2, 1), 0.1),
     "register_usage": Flag(("--register-usage-level", "-regUsageLevel"), (0, 2, 4, 6, 8, 10), 0.6),
     "expensive_opts": Flag(("--allow-expensive-optimizations",), ("false",), 0.15),
-    "load_cache": Flag(("--def-load-cache", "-dlcm"), ("cg", "cs"), 0.1),
-    "store_cache": Flag(("--def-store-cache", "-dscm"), ("cg", "cs", "wt"), 0.1),
+    "load_cache": Flag(
+        ("--def-load-cache", "-dlcm", "--force-load-cache", "-flcm"), ("cg", "cs"), 0.1
+    ),
+    "store_cache": Flag(
+        ("--def-store-cache", "-dscm", "--force-store-cache", "-fscm"), ("cg", "cs", "wt"), 0.1
+    ),
 }
 _OVERRIDDEN_BY_FAST_COMPILE = ("opt_level", "expensive_opts")  # ptxas refuses them together.
 
@@ -60,6 +64,12 @@ def discover(
         ):
             found.append(option(name, flag.values, "flags", flag.weight))
     return found
+
+
+def cache_policies(ptxas: Sequence[str]) -> set[str]:
+    """Which of "load" and "store" the user's options give a cache policy. A hint would undo it."""
+    given = {word.partition("=")[0] for word in ptxas}
+    return {kind for kind in ("load", "store") if given & {*FLAGS[f"{kind}_cache"].spellings}}
 
 
 def arguments(config: Config, tool: str) -> list[str]:

@@ -1,6 +1,7 @@
 """The registers family: a kernel's register limit, its launch bounds, and where it spills."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ciq.controls.keys import Block
@@ -41,6 +42,11 @@ def discover(
     if threads and module.version >= (9, 0) and not (dynamic_shared or declared):
         controls.append(option(SHARED_SPILLS, [True], "registers", 0.15))
     return [control for control in controls if len(control.choices) > 1]
+
+
+def most_threads(resources: Mapping[str, float]) -> int:
+    """The largest block that a kernel's registers allow. They are handed out in eights."""
+    return min(1024, _REGISTER_FILE // (math.ceil(resources["registers"] / 8) * 8) // 32 * 32)
 
 
 def relies_on_block(config: Config) -> bool:

@@ -72,7 +72,8 @@ class Arena:
             packed = list(map(bytearray, self._packed))
             for buffer in self.buffers:
                 address = self.address(buffer, copy).to_bytes(8, "little")
-                packed[buffer.position][buffer.offset : buffer.offset + 8] = address
+                for position, offset in buffer.places:
+                    packed[position][offset : offset + 8] = address
             self._arguments[copy] = list(map(bytes, packed))
         return self._arguments[copy]
 

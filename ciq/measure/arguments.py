@@ -1,7 +1,7 @@
 """A kernel's arguments: checked against its parameters, and packed as it expects them."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -43,18 +43,18 @@ class Signature:
     kernel: str
     slots: list[Slot]
     declared: list[Parameter] | None
+    no_alias: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """An array, and where its address goes: at `offset` in the bytes of argument `position`."""
+    """An array, and where its address goes: each place is an argument and an offset in it."""
 
     label: str
     array: NDArray[Any]
     is_input: bool
     is_output: bool
-    position: int
-    offset: int
+    places: tuple[tuple[int, int], ...]
 
 
 class Arguments:
@@ -80,6 +80,7 @@ class Arguments:
                 self.packed.append(self._pack(value, slot, declared, label))
             except (TypeError, OverflowError) as error:
                 raise CiqError(f"{label} of {signature.kernel}: {error}") from None
+        self.buffers = _shared(self.buffers, signature.no_alias)
 
     def checksum(self) -> str:
         total = zlib.crc32(b"".join(self.packed))
@@ -141,7 +142,28 @@ class Arguments:
         if not array.flags.c_contiguous:
             raise TypeError("the array is not C-contiguous; use np.ascontiguousarray")
         roles = not isinstance(value, Out), isinstance(value, Out | InOut)
-        self.buffers.append(Buffer(label, array, *roles, len(self.packed), offset))
+        self.buffers.append(Buffer(label, array, *roles, ((len(self.packed), offset),)))
+
+
+def _shared(buffers: list[Buffer], no_alias: bool) -> list[Buffer]:
+    """An array that is passed twice, and written, is one array on the GPU too."""
+    merged: list[Buffer] = []
+    for new in buffers:
+        for at, old in enumerate(merged):
+            if (old.is_output or new.is_output) and np.may_share_memory(old.array, new.array):
+                both = f"{old.label} and {new.label} overlap"
+                if no_alias:
+                    raise CiqError(f"{both}, so no_alias cannot be assumed")
+                if len({(b.array.ctypes.data, b.array.nbytes) for b in (old, new)}) > 1:
+                    raise CiqError(f"{both} in part; pass one array twice, or two apart")
+                is_input, places = old.is_input or new.is_input, old.places + new.places
+                merged[at] = replace(
+                    old if old.is_output else new, is_input=is_input, places=places
+                )
+                break
+        else:
+            merged.append(new)
+    return merged
 
 
 def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,10 @@ Inputs = Callable[[np.random.Generator], Sequence[Any]] | Sequence[Any]
 
 _DRIFT_EVERY = 10.0  # Seconds between timings of the default during a search.
 _WATCH_EVERY = 0.15  # Seconds for which NVML's word on throttling and sharing stands.
+_LONGEST_RETIMED = 0.25  # A slower default is not timed again, since that is on a trial's clock.
+_INSPECTED = 4  # Copies whose state is checked after a timing.
+_EXTRA_CHECKS, _EXTRA_SECONDS = 12, 0.01  # More checked launches for each confirming reading.
+_LEAST_SHARE = 0.2  # Of a period that a kernel must take, for its energy to be told from restoring.
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,7 @@ class _Rig:
     checker: Checker
     best: float = math.inf
     restoring: Reading | None = None
+    restored_at: float = 0.0
 
 
 @dataclass
@@ -112,7 +117,8 @@ class Bench:
                 values[name] = values.get(name, 0.0) + rig.case.share * value
                 if len(self._rigs) > 1:
                     values[f"{name}[{rig.case.name}]"] = value
-        if not confirming and self._device.now() - self._timed_default > _DRIFT_EVERY:
+        due = self._device.now() - self._timed_default > _DRIFT_EVERY
+        if due and not confirming and self._default_runtime < _LONGEST_RETIMED:
             values[DRIFT] = self._time_default() / self._default_runtime - 1
         return values | dict.fromkeys(self._flags, 1.0)
 
@@ -180,21 +186,44 @@ class Bench:
         if self._device.now() - self._watched > _WATCH_EVERY:  # While the kernel still runs.
             self._flags, self._watched = self._watch(), self._device.now()
         loop.drain()
+        # A race or a stray write may show only after many launches, or only in some.
+        self._inspect(rig, loop.used)
+        extra = min(_EXTRA_CHECKS, int(_EXTRA_SECONDS / max(seconds, 1e-6))) if confirming else 0
+        for number in range(1 + extra):
+            self._checked_launch(rig, run, POISONS[(number + 1) % 2])
         if self._meter and rig.arena.in_place:
-            # The rest of each period went to restoring, whose power is measured by itself.
-            values["energy"] -= self._restoring_watts(rig) * (reading.period - reading.seconds)
-        # A race or a stray write may show only now, after many launches.
-        self._checked_launch(rig, run, POISONS[1])
+            values["energy"] = self._without_restoring(rig, reading)
         return values
 
-    def _restoring_watts(self, rig: _Rig) -> float:
-        if rig.restoring is None:
-            assert self._meter is not None
+    def _inspect(self, rig: _Rig, used: set[int]) -> None:
+        """Check what the timed launches left behind."""
+        for copy in sorted(used)[:: -(-len(used) // _INSPECTED)]:
+            if trespass := rig.arena.trespass(copy):
+                # Where not every copy is inspected, an earlier candidate may have done it.
+                kind = TrialError if rig.arena.copies <= _INSPECTED else SpoiltError
+                raise kind("fault", f"the kernel {trespass}")
+            if problem := rig.checker.problem(copy, POISONS[0], restored=True):
+                self._reject(rig, problem)
+
+    def _without_restoring(self, rig: _Rig, reading: Reading) -> float:
+        """The rest of each period went to restoring, whose power is measured by itself."""
+        assert self._meter is not None
+        if rig.restoring is None and reading.seconds < _LEAST_SHARE * reading.period:
+            raise CiqError(
+                "restoring the ciq.InOut arrays takes so much longer than the kernel that its "
+                "energy cannot be measured; leave energy out of the objectives, or use less data"
+            )
+        if rig.restoring is None or self._device.now() - rig.restored_at > _DRIFT_EVERY:
             seconds = self._timed(lambda: rig.arena.restore(0))
             loop = timing.Loop(rig.arena, rig.arena.restore, seconds, restore=False)
             rig.restoring = self._meter.read(loop, 2 * CONFIRMING.window)
+            rig.restored_at = self._device.now()
             loop.drain()
-        return rig.restoring.watts
+        rest = reading.period - reading.seconds
+        joules = reading.watts * reading.period - rig.restoring.watts * rest
+        if joules <= 0:
+            raise TrialError("error", "its energy is lost in that of restoring its arrays")
+        return joules
 
     def _timed(self, action: Callable[[], None]) -> float:
         start = self._device.mark()
@@ -206,8 +235,11 @@ class Bench:
     def _checked_launch(self, rig: _Rig, run: Callable[[int], None], poison: int) -> float:
         """Launch once on poisoned outputs, check all that it did, and return its time."""
         seconds, problem = self._trial_run(rig, run, poison)
-        if problem is None:
-            return seconds
+        if problem:
+            self._reject(rig, problem)
+        return seconds
+
+    def _reject(self, rig: _Rig, problem: str) -> NoReturn:
         rig.arena.reset()
         self._require_sound(problem)
         shape = f"in shape {rig.case.name!r}, " if rig.case.name else ""

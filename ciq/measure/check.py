@@ -22,6 +22,7 @@ _FAST_MATH = 10
 _SPREAD_RUNS = 12
 _SPREAD_MARGIN = 4
 _MOST_WIDENING = 500
+_WIDEST_RTOL = 0.05
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,9 @@ class Checker:
             again(poison)
             if problem := self.problem(0, poison):
                 against = "its own first output" if reference is None else "the reference"
-                hint = "if that is only rounding, give rtol or atol"
+                hint = "give rtol or atol for rounding, and pass any state as a ciq.InOut"
+                if problem.endswith(("nan", "never written")) or "is nan," in problem:
+                    hint = "NaN never passes, and an array that is not filled is a ciq.InOut"
                 raise TrialError("wrong_output", f"checked against {against}, {problem}; {hint}")
 
     def release(self) -> None:
@@ -109,9 +112,12 @@ class Checker:
             e.label: {"rtol": e.comparison.rtol, "atol": e.comparison.atol} for e in self._expected
         }
 
-    def problem(self, copy: int, poison: int) -> str | None:
-        """What is wrong with the outputs in one copy, if anything."""
+    def problem(self, copy: int, poison: int, restored: bool = False) -> str | None:
+        """What is wrong with the outputs in one copy, if anything. If the copy has been
+        `restored`, the arrays that are changed in place have nothing left to check."""
         for expected in self._expected:
+            if restored and expected.buffer.is_input:
+                continue
             found = self._compare(expected, copy)
             if found.count:
                 total = expected.comparison.count
@@ -175,7 +181,9 @@ def _limits(kind: str, values: NDArray[Any], asked: Tolerance) -> tuple[float, f
 
 
 def _widened(expected: _Expected, worst: float) -> _Expected:
-    factor, c = min(max(1.0, _SPREAD_MARGIN * worst), _MOST_WIDENING), expected.comparison
+    c = expected.comparison
+    most = min(_MOST_WIDENING, _WIDEST_RTOL / c.rtol) if c.rtol else 1
+    factor = max(1.0, min(_SPREAD_MARGIN * worst, most))
     return replace(expected, comparison=replace(c, rtol=c.rtol * factor, atol=c.atol * factor))
 
 

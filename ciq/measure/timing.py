@@ -19,6 +19,8 @@ _MOST_LAUNCHES = 256
 _LOSER = 1.1  # A candidate this much slower than the best so far gets no closer look.
 _PLAIN_LOSER = 2.0
 _LONG_LAUNCH = 1e-3  # Beside this, the cost of starting a launch is about 1%.
+_MOST_SAMPLES = 200
+_WALL_TIME = 5  # Times the most seconds of sampling, since restoring can take longer than the work.
 _STABLE = 0.001  # The relative standard error at which sampling stops.
 
 
@@ -48,6 +50,8 @@ class Loop:
         self._flying: deque[tuple[Any, Any]] = deque()
         self._next = 0
         self.samples: list[Sample] = []
+        self.used: set[int] = set()
+        """The copies that launches have been given."""
 
     def feed(self, ahead: float) -> None:
         """Collect what has ended, and queue about `ahead` seconds of work."""
@@ -77,6 +81,7 @@ class Loop:
         self._next = (first + self.launches) % arena.copies
         if first not in self._graphs:
             copies = [(first + i) % arena.copies for i in range(self.launches)]
+            self.used.update(copies)
             actions = [self._work, *([arena.restore] if self._restore else [])]
             self._graphs[first] = [self._capture(action, copies) for action in actions]
         timed, *untimed = self._graphs[first]
@@ -105,6 +110,7 @@ def typical(samples: list[Sample]) -> float:
 
 def runtime(loop: Loop, least: float, most: float, best: float = math.inf) -> float:
     """The median time of a launch, sampled for `least` to `most` seconds, until it is stable."""
+    deadline = loop.device.now() + _WALL_TIME * most
     loop.step()  # The first graph starts on an idle GPU, and is not counted.
     while True:
         loop.step()
@@ -112,8 +118,10 @@ def runtime(loop: Loop, least: float, most: float, best: float = math.inf) -> fl
         spent, median = sum(times) * loop.launches, statistics.median(times)
         if len(times) >= 2 and min(times) > _LOSER * best:
             return median
+        if len(times) >= _MOST_SAMPLES or (len(times) >= 5 and loop.device.now() > deadline):
+            return median
         if len(times) >= 3 and spent >= least:
             # The median's standard error, from the median absolute deviation.
             error = 1.86 * statistics.median(abs(t - median) for t in times) / math.sqrt(len(times))
-            if spent >= most or error <= _STABLE * median or len(times) >= 200:
+            if spent >= most or error <= _STABLE * median:
                 return median

@@ -24,6 +24,7 @@ from ciq.search.shrink import shrink
 FINALISTS = 10
 _FINALISTS_FOR_ONE = 6
 _BEST_IN_FIRST = 4
+_PASSES = 4
 
 Verdict = Literal["better", "tie", "worse"]
 
@@ -150,8 +151,12 @@ def _front(
     if exact:
         return [working[row] for row in non_dominated(np.array([scores(c) for c in working]))]
     front: list[Contender] = []
-    for contender in sorted(working, key=lambda c: (c is not default, scores(c))):
-        rivals = [*front, default] if default and contender is not default else front
-        if all(adds_to(contender, other) for other in rivals):
-            front = [other for other in front if adds_to(other, contender)] + [contender]
+    order = sorted(working, key=lambda c: (c is not default, scores(c)))
+    # Ties are not transitive: one that tied with a point since displaced must be heard again.
+    # They can even go round, so the last pass displaces nothing.
+    for passes_left in reversed(range(_PASSES)):
+        for contender in order:
+            rivals = [*front, default] if default and contender is not default else front
+            if all(adds_to(contender, other) for other in rivals):
+                front = [o for o in front if not passes_left or adds_to(o, contender)] + [contender]
     return sorted(front, key=scores)

@@ -149,7 +149,8 @@ class CudaJob(Job):
                 kind, _, site = control.key.partition("@")
                 place = {"site": site, "label": control.name.partition("@")[2]} if site else {}
                 settings.append({"control": kind, **place, "value": config[control.key]})
-        bound = block and (registers.relies_on_block(config) or callable(self._spec._block))
+        before, after = (registers.most_threads(c.values) for c in (self._default, compiled))
+        bound = registers.relies_on_block(config) or callable(self._spec._block) or after < before
         promises = {
             "assume": flags.promises(config),
             "block": list(block) if block and bound else None,
@@ -214,7 +215,9 @@ class CudaJob(Job):
         lists = [kernel.parameters() for kernel in outline.kernels] if outline else []
         fitting = [parameters for parameters in lists if len(parameters) == len(found)]
         declared = fitting[0] if len(fitting) == 1 else None
-        return Signature(names.readable(entry.name), found, declared)
+        return Signature(
+            names.readable(entry.name), found, declared, "no_alias" in self._spec._assume
+        )
 
     def _bench(self, gpu: hardware.Gpu, default: Build, cases: list[Case]) -> Bench:
         spec = self._spec

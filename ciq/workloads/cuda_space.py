@@ -71,6 +71,8 @@ class Survey:
         names = [(declared[i].name if declared else "") or f"arg{i}" for i in range(count)]
         capability = int(re.sub(r"\D", "", self.arch))
         accesses = memory.discover(sites, names, capability, self.default.module.version)
+        taken = flags.cache_policies(self.default.ptxas_options)
+        accesses = [control for control in accesses if control.key.partition("@")[0] not in taken]
         unrolling = loops.discover(sites, self.compiler.called(self.base))
         return [*unrolling, *accesses, *scheduling.discover(sites)]
 

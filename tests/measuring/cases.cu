@@ -11,7 +11,9 @@
 // The fake GPU cannot run machine code. It finds this text in the cubin instead.
 __device__ char marker[] = "<" SPELLED(MODE) "," SPELLED(WORK) ">";
 
-enum Mode { right, illegal, wrong, not_a_number, unwritten, outside, scribbles, late, spins };
+enum Mode {
+  right, illegal, wrong, not_a_number, unwritten, outside, scribbles, late, strays_once, spins
+};
 
 __device__ unsigned launches;
 
@@ -34,6 +36,7 @@ extern "C" __global__ void twice(float* x, float* y, int n) {
   if (MODE == outside && last) y[n] = 0;
   if (MODE == scribbles && last) x[i] = 7;
   if (MODE == late && last && ++launches > 3) value = 0;
+  if (MODE == strays_once && last && ++launches == 2) y[n] = 0;
   if (MODE == spins)
     for (long long start = clock64(); clock64() - start < 12000000000ll;) {}
   y[i] = value;

@@ -70,6 +70,12 @@ def test_the_front_holds_the_true_trade_offs_and_no_twin():
     assert [truths[point.trial] for point in front] == [[0.5, 2], [0.8, 0.8], [2, 0.5]]
 
 
+def test_a_chain_of_ties_does_not_push_a_clear_winner_off_the_front():
+    truths = [[200, 200], *([100 + 0.4 * step, 100 - 2 * step] for step in range(5))]
+    front = confirmed(truths, 1e-5, np.random.default_rng(3), resolution=0.005).front
+    assert [point.trial for point in front] == [1, 3, 5]
+
+
 @pytest.mark.parametrize(("noise", "builds"), [(0.005, 12), (0.2, 48)])
 def test_noisy_compile_times_are_repeated_more_often(monkeypatch, noise, builds):
     monkeypatch.setattr("ciq.search.rounds._SECONDS", 1000)

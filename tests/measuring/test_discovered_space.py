@@ -96,3 +96,27 @@ def test_options_of_the_whole_file_need_permission_where_it_has_other_kernels():
         workload = ciq.CudaKernel(CASES, "twice", families=["flags"], whole_module=allowed)
         with ciq.TuningProblem(workload, "registers") as problem:
             assert ("opt_level" in problem.vars) == allowed
+
+
+def test_hints_do_not_undo_the_users_cache_policy():
+    source = 'extern "C" __global__ void k(int* x) { x[1] = x[0]; }'
+    with problem_of(source, families=["memory"], flags=["-Xptxas", "-dlcm=cg"]) as problem:
+        assert list(problem.vars) == ["store@k.cu:1"]
+
+
+def test_an_acf_records_the_block_if_more_registers_forbid_a_larger_one():
+    source = """extern "C" __global__ void __launch_bounds__(1024) k(float* x, int n) {
+      float v[100];
+      _Pragma("unroll") for (int j = 0; j < 100; j++) v[j] = x[j];
+      for (int i = 0; i < n; i++)
+        _Pragma("unroll") for (int j = 0; j < 100; j++) v[j] = v[j] * v[(j + 1) % 100] + 1;
+      _Pragma("unroll") for (int j = 0; j < 100; j++) x[j] = v[j];
+    }"""
+    with problem_of(source, families=(), block=256) as problem:
+        for limit, block in ((56, None), (128, [256, 1, 1])):
+            config = {"max_registers": limit}
+            build = problem._pipeline.build(config).result()
+            assert (
+                problem._job.ship(problem._space, config, build).fields["promises"]["block"]
+                == block
+            )

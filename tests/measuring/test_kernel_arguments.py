@@ -30,7 +30,18 @@ def test_a_struct_is_laid_out_as_in_c():
     job = (np.int8(1), ciq.Out(X), (np.int16(2), np.float64(3)), np.int32(4))
     arguments = Arguments([job], Signature("k", [Slot("a", "bytes", 40, 8)], None))
     assert arguments.packed == [struct.pack("bPhdi0d", 1, 0, 2, 3, 4)]
-    assert [(b.offset, b.is_input, b.is_output) for b in arguments.buffers] == [(8, False, True)]
+    assert [(b.places, b.is_input) for b in arguments.buffers] == [(((0, 8),), False)]
+
+
+@pytest.mark.parametrize(
+    ("other", "no_alias", "message"),
+    [(X, True, "overlap, so no_alias cannot be assumed"), (X[1:], False, "overlap in part")],
+)
+def test_overlapping_arrays_that_cannot_be_right_are_refused(other, no_alias, message):
+    signature = Signature("k", [Slot("a", "u", 8, 1)] * 2, None, no_alias)
+    with pytest.raises(ciq.CiqError, match=f"argument 0 and argument 1 {message}"):
+        Arguments([X, ciq.Out(other)], signature)
+    assert len(Arguments([X, other], signature).buffers) == 2  # Reading alone does no harm.
 
 
 @pytest.mark.parametrize(

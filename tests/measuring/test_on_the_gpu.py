@@ -36,6 +36,7 @@ def test_a_bad_candidate_is_a_failed_trial_with_its_reason(gpu):
         "outside": ("fault", "wrote outside argument 1 (y)"),
         "scribbles": ("fault", "changed argument 0 (x)"),
         "late": ("wrong_output", "value 1023 is 0"),
+        "strays_once": ("fault", "wrote outside argument 1 (y)"),
         "spins": ("timeout", "no result after 4 s"),
         "undeclared": ("compile_error", "undeclared"),
     }
@@ -83,6 +84,15 @@ def test_an_in_place_input_is_restored_and_the_restoring_is_not_counted(gpu):
     in_place, plain = (tune(w, ["runtime", "energy"]).front.iloc[0] for w in (grow, twice()))
     assert in_place["runtime"] == pytest.approx(plain["runtime"], rel=0.1)
     assert in_place["energy"] == pytest.approx(plain["energy"], rel=0.1)
+
+
+def test_an_array_that_is_passed_twice_is_one_array(gpu):
+    def arguments(rng):
+        x = rng.random(N, np.float32)
+        return [x, ciq.Out(x), N]
+
+    run = tune(twice(args=arguments, reference=lambda x, y, n: 2 * x))
+    assert list(run.trials["status"]) == ["ok"]
 
 
 def test_structs_halves_constants_and_large_dynamic_shared_memory(gpu):

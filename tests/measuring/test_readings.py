@@ -1,11 +1,12 @@
 """The methods of measurement, against the fake GPU, whose true time and power are known."""
 
+import itertools
 from pathlib import Path
 
 import fake_gpu as fake
 import numpy as np
 import pytest
-from test_on_the_gpu import inputs, tune, twice
+from test_on_the_gpu import CASES, inputs, tune, twice
 
 import ciq
 from ciq.core import conditions
@@ -13,6 +14,7 @@ from ciq.core.errors import TrialError
 from ciq.measure import timing
 from ciq.measure.arena import Arena, copies_for
 from ciq.measure.arguments import Arguments, Signature
+from ciq.measure.check import Checker, Tolerance
 from ciq.measure.energy import Meter
 from ciq.ptx.entry import Slot
 
@@ -75,6 +77,38 @@ def test_a_clear_loser_is_timed_briefly():
         assert timing.runtime(busy_loop(device, 1e-3), 0.05, 0.1, best) == pytest.approx(1e-3)
         spent.append(device.now())
     assert spent[1] < spent[0] - 0.04
+
+
+def test_slow_restoring_does_not_prolong_a_timing_without_end(monkeypatch):
+    monkeypatch.setattr(fake, "COPY_SECONDS", 4e-3)
+    device = fake.FakeDevice()
+    arena = Arena(device, arguments(ciq.InOut(np.zeros(8))), 2)
+    loop = timing.Loop(
+        arena, lambda copy: device.enqueue(lambda: device.occupy(5e-6, 1)), 5e-6, True
+    )
+    assert timing.runtime(loop, 0.03, 0.06) == pytest.approx(5e-6)
+    assert device.now() < 0.4
+
+
+def test_energy_that_would_drown_in_restoring_is_refused(fake_gpu):
+    fake_gpu()
+    launch = {"grid": 4, "block": 256, "args": [ciq.InOut(np.zeros(1024, "f4"))], "families": ()}
+    with pytest.raises(ciq.CiqError, match="its energy cannot be measured"):
+        tune(ciq.CudaKernel(CASES, "grow", defines={"WORK": 300}, **launch), "energy")
+
+
+def test_one_glitch_of_the_default_does_not_switch_the_check_off():
+    device = fake.FakeDevice()
+    arena = Arena(device, arguments(ciq.Out(np.zeros(64, np.float16))), 1)
+    launches = itertools.count()
+
+    def run(copy):
+        values = device.view(arena.address(arena.buffers[0], copy), 64, np.float16)
+        values[:] = 1
+        values[0] = 50 if next(launches) == 3 else 1
+
+    (limits,) = Checker(arena, run, None, Tolerance()).tolerances().values()
+    assert limits == pytest.approx({"rtol": 0.05, "atol": 0.05})
 
 
 def test_a_search_reports_the_true_runtime_and_energy(fake_gpu):
