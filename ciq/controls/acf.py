@@ -102,7 +102,9 @@ class CudaTarget(_Part):
 
 
 class FunctionTarget(_Part):
-    kind: Literal["function"]
+    """A workload that has only the user's own parameters."""
+
+    kind: Literal["function", "command"]
     name: str
 
 

@@ -111,6 +111,9 @@ class Gpu:
 
         return energy_counter(self.uuid)
 
+    def require_counter(self) -> None:
+        self.counter()
+
     def watch(self) -> Watch:
         from ciq.measure.nvml import watch
 

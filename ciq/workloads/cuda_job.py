@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ciq.controls import assembler, binary, flags, registers
 from ciq.controls.compiler import Compiled, KernelCompiler
 from ciq.controls.keys import PARAMETER, by_site
+from ciq.core import site
 from ciq.core.errors import CiqError, TrialError, unknown
 from ciq.core.hashing import digest
 from ciq.core.objective import Objective, Objectives, as_objectives
@@ -46,7 +47,7 @@ class CudaJob(Job):
         self.resolution = {"runtime": 0.005, "energy": 0.015, "compile_time": 0.05}
         self._gpu: hardware.Gpu | None = None
         try:
-            self._gpu = hardware.find_gpu()
+            self._gpu = site.ask(hardware.find_gpu)
         except CiqError as error:
             no_gpu = str(error)
         self.objectives = self._objectives(objectives)
@@ -170,7 +171,7 @@ class CudaJob(Job):
             given = ["runtime", "compile_time", "energy"] if self._spec._shapes else [*BY_COMPILING]
             if self._gpu and "energy" in given:
                 try:
-                    self._gpu.counter()
+                    site.ask(self._gpu.require_counter)
                 except CiqError as error:
                     given.remove("energy")
                     self.notes.append(f"energy is not measured: {error}")
