@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ciq.core.errors import CiqError, TrialError, describe, unknown
+from ciq.core.errors import CiqError, TrialError, describe
 from ciq.core.objective import Objective, Objectives, as_objectives
-from ciq.core.space import Config, Space, parameter, plain
+from ciq.core.space import Config, Space, plain
 from ciq.core.workload import Build, BuildAll, Job, Shipment
-from ciq.workloads.constraints import Constraint, all_of
+from ciq.workloads.constraints import Constraint
 from ciq.workloads.fingerprint import fingerprint, hash_of
+from ciq.workloads.parameters import chosen_among, space_of
 
 
 class Function:
@@ -32,23 +33,16 @@ class Function:
     ) -> None:
         if not callable(fn):
             raise CiqError(f"Function needs a function to call, not {fn!r}")
-        if not isinstance(space, Mapping) or not space:
-            raise CiqError("space must be a dict that gives the values of at least one parameter")
         self._fn = fn
-        controls = tuple(parameter(name, values) for name, values in space.items())
-        self._space = Space(controls, all_of(constraints))
+        self._space = space_of(space, constraints)
         self._objectives = as_objectives(objectives)
 
     def prepare(self, objectives: Objectives | None, scratch: Path) -> Job:
-        own = {objective.name: objective for objective in self._objectives}
-        chosen = []
-        for objective in self._objectives if objectives is None else as_objectives(objectives):
-            if objective.name not in own:
-                raise unknown("objective", objective.name, own)
-            bare = objective == Objective(objective.name)
-            chosen.append(own[objective.name] if bare else objective)
+        own = self._objectives
+        chosen = chosen_among(own, own if objectives is None else objectives)
         choices = {control.key: control.choices for control in self._space.controls}
-        return _FunctionJob(_Caller(self._fn, tuple(own), choices), self._space, tuple(chosen))
+        names = tuple(objective.name for objective in own)
+        return _FunctionJob(_Caller(self._fn, names, choices), self._space, chosen)
 
 
 @dataclass(frozen=True)
