@@ -1,0 +1,1 @@
+"""The parts of ciq.Command: building, running and checking whole programs."""
