@@ -48,7 +48,12 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def _is_own(module: Any) -> bool:
-    """Whether a module is the user's. One that was never registered, or a notebook's, is."""
+    """Whether a module is the user's. One that was never registered, or a notebook's, is.
+
+    So is `__main__`, whose file may be that of a library that runs the user's code under its name.
+    """
+    if getattr(module, "__name__", None) == "__main__":
+        return True
     if file := getattr(module, "__file__", None):
         return not any(Path(file).is_relative_to(library) for library in _LIBRARIES)
     return getattr(module, "__spec__", None) is None
