@@ -46,14 +46,12 @@ def test_nothing_outlives_kill_9(stage):
     hang = f"{STRAYS}; wait"
     build, run = (hang, "") if stage == "build" else ("", f"[ $0 = 0 ] || {{ {hang}; }}")
     script = f"""
-        from ciq.core.cleanup import temporary_folder
-        from ciq.execution.pipeline import Pipeline
+        import ciq
         from ciq.workloads.command import Command
 
         build = ["sh", "-c", 'touch "$0/app"; ' + {build!r}, "{{out}}"]
         workload = Command(build, ["sh", "-c", {run!r}, "{{n}}"], {{"n": [0, 1]}})
-        with temporary_folder() as scratch:
-            Pipeline(workload.prepare(None, scratch), 1, 60).evaluate({{"n": 1}}).result()
+        ciq.TuningProblem(workload, workers=1).evaluate([[1]])
         """
     with start(write("search.py", script)) as searching:
         wait_until(lambda: len(pids()) == 3 or searching.poll() is not None)
