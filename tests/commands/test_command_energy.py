@@ -14,6 +14,8 @@ import ciq
 from ciq.core.errors import TrialError
 from ciq.measure import hardware
 from ciq.measure.energy import SpanMeter
+from ciq.toolchain.locate import installed
+from ciq.workloads.command import Command
 
 
 def meter_of(device, counter=None):
@@ -82,3 +84,36 @@ def test_on_an_idle_gpu_energy_follows_the_length_of_the_run():
     watts = [values["energy"] / values["runtime"] for values in (short, long)]
     assert 5 < min(watts) <= max(watts) < 1000
     assert long["energy"] > 1.5 * short["energy"]
+
+
+SPIN = r"""#include <cstdio>
+__global__ void spin() {
+  unsigned long long start, now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+  do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  while (now - start < MILLISECONDS * 1000000ull);
+}
+int main() {
+  spin<<<32, 64>>>();
+  cudaError_t status = cudaGetLastError();
+  if (!status) status = cudaDeviceSynchronize();
+  puts(cudaGetErrorString(status));
+  return status != cudaSuccess;
+}
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+@pytest.mark.skipif(not installed("nvcc"), reason="no nvcc")
+def test_a_cuda_program_that_works_longer_takes_more_energy():
+    Path("spin.cu").write_text(SPIN)
+    nvcc, arch = installed("nvcc")[0].path, hardware.find_gpu().arch
+    flags = [f"-arch={arch}", "-L", nvcc.parents[1] / "lib", "-DMILLISECONDS={ms}"]
+    build = [nvcc, *flags, "spin.cu", "-o", "{out}/spin"]
+    job = prepared(Command(build, ["{out}/spin"], {"ms": [1, 3000]}), "energy")
+    assert job.builder.reproducible
+    short, long = (evaluate(job, ms=ms) for ms in (1, 3000))
+    assert long["runtime"] > 3
+    assert long["energy"] > short["energy"]
+    assert 20 < long["energy"] / long["runtime"] < 1000
