@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
+from ciq.core.conditions import DRIFT, FLAGS
 from ciq.core.errors import CiqError, Status
 from ciq.core.objective import UNITS, Objective
 from ciq.core.space import Control
@@ -18,7 +19,7 @@ MEASURING = "benchmark_time"
 """Seconds that a tuner spent in measuring a configuration."""
 
 QUANTITIES = frozenset(
-    [*UNITS, "registers", "drift", "time", "power", "nvml_energy", "ps_energy", MEASURING]
+    [*UNITS, "registers", DRIFT, *FLAGS, "time", "power", "nvml_energy", "ps_energy", MEASURING]
 )
 """Names that are never parameters."""
 
@@ -73,7 +74,7 @@ def fold(name: str) -> str:
 
 def status_of(word: str) -> tuple[str, str]:
     """The status and the reason that another tool's word stands for."""
-    status = _STATUSES.get(fold(word), "error")
+    status = _STATUSES.get(fold(word.rstrip(". ") or word), "error")
     return status, "" if status == "ok" else f"recorded as {word.strip()[:200]}"
 
 

@@ -14,6 +14,8 @@ _DELIMITERS = ",;\t|"
 _PREAMBLE = 50  # Rows that may come before the header.
 _PROBE = 1 << 20
 _NUMERIC = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
+_PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # Full-width ASCII.
+_PLAIN |= dict.fromkeys(map(ord, "\u00a0\u202f\u3000"), ord(" ")) | {0x2212: ord("-")}
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,8 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(source, delimiter=delimiter, skipinitialspace=delimiter != "\t")
     try:
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]) and not cells[0].startswith("# "):
+            cells = [(cell if cell.isascii() else cell.translate(_PLAIN)).strip() for cell in row]
+            if any(cells) and not cells[0].startswith("# "):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise CiqError(f"line {reader.line_num} is not CSV: {error}") from None

@@ -28,6 +28,9 @@ _COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 _WHOLE = re.compile(r"[-+]?\d{1,300}")
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_GROUPED = re.compile(r"[-+]?\d{1,3}([,. ']\d{3})+([.,]\d+)?")
+_SHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NUM!|NAME\?|N/A|#+)")
+_REMARKS = ("remark", "remarks", "comment", "comments", "note", "notes")
 _ABSENT = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf", "infinity"}
 _FAILURE = re.compile(r"fail|error|timeout|crash|invalid", re.IGNORECASE)
 _WORDS = {"true": True, "false": False, DEFAULT: DEFAULT}
@@ -57,6 +60,7 @@ def read(text: str, cut: bool, rename: Renaming, wanted: Collection[str]) -> Rec
     measured: dict[int, tuple[str, str]] = {}
     bookkeeping: dict[int, str] = {}
     parameters: dict[int, str] = {}
+    notes = sheet.notes
     for at, heading in enumerate(sheet.header):
         name = rename(heading) if heading else None
         if name is None or name.startswith("Unnamed: "):  # The index of a pandas table.
@@ -65,18 +69,24 @@ def read(text: str, cut: bool, rename: Renaming, wanted: Collection[str]) -> Rec
             measured[at] = found
         elif fold(name) in (*COLUMNS, "acf", "confirmed"):
             bookkeeping[at] = fold(name)
+        elif fold(name) in _REMARKS:
+            notes.append(f"column {name!r} is taken for remarks, and is left out")
         else:
             parameters[at] = name
     names = [*(name for name, _ in measured.values()), *bookkeeping.values(), *parameters.values()]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise CiqError(f"two of its columns are both {twice[0]!r}")
 
+    measured |= _take_units(sheet, measured)
     while _ends_in_a_remark(sheet, parameters):
         sheet.rows.pop()
-        sheet.notes.append(f"line {sheet.lines.pop()} is a remark or a total, and is left out")
+        notes.append(f"line {sheet.lines.pop()} is a remark or a total, and is left out")
     comma = _has_decimal_commas(sheet, measured, parameters)
     columns = {at: _settings([row[at] for row in sheet.rows], comma) for at in parameters}
-    notes = list(sheet.notes)
+    for at, name in parameters.items():
+        if broken := next(filter(_SHEET_ERROR.fullmatch, (r[at] for r in sheet.rows)), None):
+            line = sheet.lines[columns[at].index(broken)]
+            raise CiqError(f"line {line}: {name} is {broken!r}, which is a spreadsheet's error")
     for at in _not_parameters(columns):
         notes.append(f"column {parameters[at]!r} is not taken for a parameter: it never repeats")
         if all(type(value) is float or value is None for value in columns[at]):
@@ -95,6 +105,22 @@ def read(text: str, cut: bool, rename: Renaming, wanted: Collection[str]) -> Rec
             _take(row, name, cells[at], comma, factors[at], line)
         rows.append(row)
     return Recording(list(parameters.values()), rows, notes)
+
+
+def _take_units(sheet: Sheet, measured: dict[int, tuple[str, str]]) -> dict[int, tuple[str, str]]:
+    """Remove a row of units or dashes from under the headings. Returns the columns that it sets."""
+    if not sheet.rows:
+        return {}
+    cells = [cell.strip("()[]-: ") for cell in sheet.rows[0]]
+    stated = {at: (name, cells[at]) for at, (name, _) in measured.items() if cells[at]}
+    known = any(name in UNITS and _is_unit(name, unit) for name, unit in stated.values())
+    if (any(cells) and not known) or any(_NUMBER.fullmatch(c.replace(",", ".")) for c in cells):
+        return {}
+    for at, (name, unit) in stated.items():
+        if measured[at][1] and scale(*measured[at]) != scale(name, unit):
+            raise CiqError(f"{name} is in {measured[at][1]}, but line {sheet.lines[0]} says {unit}")
+    del sheet.rows[0], sheet.lines[0]
+    return stated
 
 
 def _ends_in_a_remark(sheet: Sheet, parameters: Collection[int]) -> bool:
@@ -124,7 +150,8 @@ def _take(row: Row, name: str, cell: str, comma: bool, factor: float, line: int)
             raise CiqError(f"line {line}: {name} is {cell}; mark a failure in a status column")
     elif row.status == "ok" and cell.casefold() not in _ABSENT:
         if not _FAILURE.search(cell):
-            raise CiqError(f"line {line}: {name} is {cell[:60]!r}, which is not a number")
+            fix = "; save it without thousands separators" * bool(_GROUPED.fullmatch(cell))
+            raise CiqError(f"line {line}: {name} is {cell[:60]!r}, which is not a number{fix}")
         row.status, row.reason = status_of(cell)
 
 

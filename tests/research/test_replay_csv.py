@@ -81,6 +81,12 @@ SAVED = {
     "whole floats": CLEAN.replace("16,", "16.0,").replace("1.0,", "1,"),
     "pandas index": text_of([[i, *r] for i, r in zip(["", *"0123"], [HEADER, *ROWS], strict=True)]),
     "joined files": text_of([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
+    "row of units": CLEAN.replace("\n", "\n[-],,,,[s],[J],\n", 1),
+    "row of dashes": CLEAN.replace("\n", "\n-,-,,,-,-,\n", 1),
+    "column of remarks": CLEAN.replace("status", "status,Remarks").replace("25,ok", "25,ok,odd"),
+    "full width": CLEAN.replace("0.5", "\uff10\uff0e\uff15").replace("ok", "\uff4f\uff4b"),
+    "typographic signs": CLEAN.replace("e-3", "e\u22123").replace("e_f", "e\u00a0f"),
+    "full stops": CLEAN.replace("ok", "ok."),
     "interrupted": CLEAN + "32,0.5,a,Tr",
 }
 
@@ -95,6 +101,19 @@ def test_a_saved_file_reads_as_the_clean_one(data):
 @pytest.mark.parametrize("heading", ["Runtime (ms)", "runtime [ms]", "runtime[ms]", "runtime_ms"])
 def test_a_unit_in_a_heading_is_converted(heading):
     assert entries(replay(f"x,{heading},Energy (mJ)\n1,2,4\n")) == [({"x": 1}, "ok", 0.002, 0.004)]
+
+
+def test_a_row_of_units_is_followed():
+    found = entries(replay("x,runtime,Energy (mJ)\nthreads,ms,mJ\n1,2,4\n"))
+    assert found == [({"x": 1}, "ok", 0.002, 0.004)]
+    assert entries(replay("x,runtime\na,-\nb,1\n"))[0] == ({"x": "a"}, "ok", None, None)
+
+
+def test_a_runs_results_have_the_runs_controls_and_no_others():
+    folder = Path(__file__).parents[2] / "benchmarks/results/fronts/hgemm_wmma"
+    assert "power_capped" in (folder / "results.csv").read_text()
+    table, run = (ciq.Replay(path)._landscape for path in (folder / "results.csv", folder))
+    assert [control.name for control in table.controls] == [c.name for c in run.controls]
 
 
 def test_measured_columns_are_never_parameters():
@@ -159,7 +178,9 @@ def test_a_gzip_that_was_cut_gives_its_whole_rows():
         ("x,runtime\n1,1\n2,3 ms\n", "line 3: runtime is '3 ms'"),
         ("x,runtime\n1,-1\n", "line 2: runtime is -1"),
         ("x;runtime\n1;1,5\n2;2.5\n", "one decimal mark"),
-        ("x;runtime\n1;1.234,5\n", "'1.234,5', which is not a number"),
+        ("x;runtime\n1;1.234,5\n", "'1.234,5', which is not a number; .*thousands separators"),
+        ("x,runtime (us)\n,ms\n1,1\n", "runtime is in us, but line 2 says ms"),
+        ("x,runtime\n1,1\n#REF!,2\n", "line 3: x is '#REF!'"),
         ("x\truntime\n1\t1,234\n", "thousands separator"),
         ("x,runtime,Runtime\n1,1,1\n", "both 'runtime'"),
         ("x,runtime (days)\n1,1\n", "unknown unit 'days'"),
