@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ciq.core.space import Space
 from ciq.search.listing import places
 from ciq.search.model import Rows
-from ciq.search.variation import _COSTLY, _MOST_CHANGES, _REVERT, _STEP
+from ciq.search.variation import COSTLY, MOST_CHANGES, REVERT, STEP
 
 _CROSSOVER = 0.5
 _UNMUTATED = 0.3  # Of those that come from crossover.
@@ -40,7 +40,7 @@ class Brood:
         if self._listed is not None:
             return self._listed[rng.integers(len(self._listed), size=count)]
         chance = self._weights * self._optional
-        density = rng.uniform(0.2, 1, (count, 1)) * min(0.9, _MOST_CHANGES / max(chance.sum(), 1))
+        density = rng.uniform(0.2, 1, (count, 1)) * min(0.9, MOST_CHANGES / max(chance.sum(), 1))
         values = rng.integers(self._optional & (self._sizes > 1), self._sizes, shape)
         values[self._too_costly(self._starts + values)] = 0
         return values * (~self._optional | (rng.random(shape) < chance * density))
@@ -61,12 +61,12 @@ class Brood:
         return rows
 
     def _too_costly(self, codes: Rows) -> NDArray[np.bool_]:
-        return self._costly[codes] & (self._rng.random(codes.shape) > _COSTLY)
+        return self._costly[codes] & (self._rng.random(codes.shape) > COSTLY)
 
     def _mutated(self, genes: Rows, at: Rows) -> Rows:
         rng, sizes = self._rng, self._sizes[at]
         other = (genes + rng.integers(1, np.maximum(sizes, 2))) % sizes
         other = np.where(self._too_costly(self._starts[at] + other), genes, other)
         step = self._steps[rng.integers(2, size=len(at)), self._starts[at] + genes]
-        new = np.where((step != genes) & (rng.random(len(at)) < _STEP), step, other)
-        return np.where(self._optional[at] & (genes > 0) & (rng.random(len(at)) < _REVERT), 0, new)
+        new = np.where((step != genes) & (rng.random(len(at)) < STEP), step, other)
+        return np.where(self._optional[at] & (genes > 0) & (rng.random(len(at)) < REVERT), 0, new)

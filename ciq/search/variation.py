@@ -14,10 +14,11 @@ from ciq.search.listing import Listing
 
 Row = NDArray[np.int64]
 
-_MOST_CHANGES = 24  # Expected changes in the densest sample, however many controls there are.
-_REVERT = 0.25  # The chance that a mutation unsets a control that is set.
-_STEP = 0.5  # The chance that a mutation of a number goes to a neighbouring value.
-_COSTLY = 0.15  # The chance that a draw of a costly choice stands. A step to one always does.
+MOST_CHANGES = 24  # Expected changes in the densest sample, however many controls there are.
+REVERT = 0.25  # The chance that a mutation unsets a control that is set.
+STEP = 0.5  # The chance that a mutation of a number goes to a neighbouring value.
+COSTLY = 0.15  # The chance that a draw of a costly choice stands. A step to one always does.
+
 _RETRIES = 12
 _DRAWS = 200
 _LISTABLE = 2_000_000
@@ -67,7 +68,7 @@ class Variation:
         """Uniform in the user's parameters. Optional controls are set by weight, at a density
         drawn anew each time, so a sample holds both light and heavy changes."""
         chance = self._weights * self._optional
-        chance *= self.rng.uniform(0.2, 1) * min(0.9, _MOST_CHANGES / max(chance.sum(), 1))
+        chance *= self.rng.uniform(0.2, 1) * min(0.9, MOST_CHANGES / max(chance.sum(), 1))
         values = self.rng.integers(self._optional & (self._sizes > 1), self._sizes)
         for at in self._costly:
             while self._too_costly(at, values[at]):
@@ -98,9 +99,9 @@ class Variation:
         row = row.copy()
         for at in positions:
             near = self._neighbours[at].get(row[at])
-            if self._optional[at] and row[at] and self.rng.random() < _REVERT:
+            if self._optional[at] and row[at] and self.rng.random() < REVERT:
                 row[at] = 0
-            elif near and self.rng.random() < _STEP:
+            elif near and self.rng.random() < STEP:
                 row[at] = near[self.rng.integers(len(near))]
             else:
                 row[at] = self._another(at, row[at])
@@ -113,7 +114,7 @@ class Variation:
                 return other
 
     def _too_costly(self, at: int, gene: int) -> bool:
-        return gene in self._costly.get(at, ()) and self.rng.random() > _COSTLY
+        return gene in self._costly.get(at, ()) and self.rng.random() > COSTLY
 
     def _claim(self, genes: Genes) -> bool:
         if genes in self.seen or not self.space.allows(genes):
