@@ -57,7 +57,7 @@ def draw(scene: Scene) -> Figure:
     traces, named = [], {""}
     for number, panel in enumerate(scene.panels):
         row, column = divmod(number, columns)
-        box = _domain(column, columns, 0.075), _domain(rows - 1 - row, rows, 0.16)
+        box = _domain(column, columns, 0.09), _domain(rows - 1 - row, rows, 0.16)
         home = _panel(layout, panel, str(number + 1) if number else "", box)
         for layer in panel.layers:
             traces.append(_trace(layer) | home | {"showlegend": layer.label not in named})
@@ -93,7 +93,7 @@ def _panel(
         layout["scene"] = {f"{letter}axis": axis for letter, axis in axes.items()} | {
             "annotations": list(map(_tag, panel.tags)),
             "aspectmode": "cube",
-            "camera": {"eye": {"x": -1.15, "y": -1.6, "z": 0.6}, "center": {"z": -0.1}},
+            "camera": {"eye": {"x": -1.2, "y": -1.65, "z": 0.5}, "center": {"z": -0.2}},
         }
         return {}
     x, y = f"x{suffix}", f"y{suffix}"
@@ -121,6 +121,7 @@ def _axis(axis: Axis) -> dict[str, Any]:
     if axis.ticks is not None:
         drawn["tickvals"], drawn["ticktext"] = [*axis.ticks], [*map(_text, axis.ticks.values())]
         drawn["ticklabelstandoff"] = 4
+        drawn["tickangle"], drawn["ticklabeloverflow"] = 0, "allow"  # No name may be dropped.
         drawn["showticklabels"], drawn["tickfont"] = any(axis.ticks.values()), {"size": 11}
     elif axis.whole and axis.limits and axis.limits[1] - axis.limits[0] < 6:
         drawn["dtick"] = 1

@@ -21,6 +21,7 @@ _AXES, _LEAST_CONTROLS = 10, 4
 _MOST_LINES = 250
 _MOST_NAMED = 12
 _MOST_TICKS = 13
+_LINE = 14  # Characters of a name that fit under an axis.
 _DOUBT = 5  # Middling trials that every control starts with, so that one lucky trial counts little.
 _SPREAD = 0.016  # Lines through one value of a control are moved apart by up to this.
 
@@ -135,6 +136,8 @@ def _value(value: object) -> str:
 
 
 def _wrapped(name: str) -> str:
-    """A control's kind goes over its site, and a quantity over its unit."""
+    """A control's kind goes over its site, and a quantity over its unit. A long site breaks
+    before its file's suffix."""
     parts = printable(name, 50).replace("@", "\n@", 1).replace(" (", "\n(", 1).split("\n")
-    return "\n".join(textwrap.fill(part, 18) for part in parts)
+    lines = (re.split(r"(?=\.\w+:\d)", p, maxsplit=1) if len(p) > _LINE else [p] for p in parts)
+    return "\n".join(textwrap.fill(line, _LINE) for part in lines for line in part)

@@ -1,4 +1,5 @@
 import io
+import itertools
 import sys
 
 import numpy as np
@@ -103,6 +104,17 @@ def test_of_200_controls_the_lines_pass_through_those_that_the_front_sets():
     assert names == ["t", *(f"c{i}" for i in (*range(93, 100), 150, 199))]
     (axes,) = run.plot("parallel", controls=["c7", "c3"]).axes
     assert [label.get_text() for label in axes.get_xticklabels()] == ["t", "c7", "c3"]
+
+
+def test_long_sites_fit_under_neighbouring_axes():
+    space = {f"unroll@hgemm_wmma.cu:{line}": ["default", 1] for line in range(10, 19)}
+    run = written(["t"], [({}, [9]), (dict.fromkeys(space, 1), [1])], {1: [1], 0: [9]}, space)
+    figure = run.plot("parallel")
+    figure.draw_without_rendering()
+    labels = figure.axes[0].get_xticklabels()
+    assert labels[1].get_text() == "unroll\n@hgemm_wmma\n.cu:10"
+    boxes = [label.get_window_extent() for label in labels]
+    assert all(left.x1 < right.x0 for left, right in itertools.pairwise(boxes))
 
 
 def test_a_run_whose_finalists_all_failed_marks_no_front():
