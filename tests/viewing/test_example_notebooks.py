@@ -1,51 +1,60 @@
-"""The notebooks hold plain Python, so they run here without the weight of a Jupyter kernel."""
+"""The notebooks, as they are saved, and run by a Jupyter kernel with a smaller budget."""
 
-import ast
 import json
 import re
+import tempfile
 from pathlib import Path
 
+import nbformat
 import pytest
+from jupyter_client import AsyncKernelManager
+from jupyter_client.kernelspec import KernelSpecManager
+from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 QUICKER = {"BUDGET": 4, "SEEDS": 2}
-DISPLAYS = {
-    "_repr_png_": "image/png",
-    "_repr_html_": "text/html",
-    "to_plotly_json": "application/vnd.plotly.v1+json",
-}
+COARSER = "import ciq.studies.output\nciq.studies.output._DOTS_AN_INCH = 50"
 
 
 def cells(path, kind):
     return [cell for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == kind]
 
 
-def execute(cell, names):
-    """Run a cell, and return the value of its last line."""
-    source = "".join(cell["source"])
-    for name, value in QUICKER.items():
-        source = re.sub(rf"^{name} = \d+", f"{name} = {value}", source, flags=re.MULTILINE)
-    tree = ast.parse(source)
-    last = tree.body.pop().value if isinstance(tree.body[-1], ast.Expr) else ast.Constant(None)
-    exec(compile(tree, cell["id"], "exec"), names)
-    return eval(compile(ast.fix_missing_locations(ast.Expression(last)), cell["id"], "eval"), names)
+def shown(cell):
+    """The kinds of a cell's outputs, such as image/png or stdout."""
+    return {kind for output in cell["outputs"] for kind in output.get("data") or [output["name"]]}
+
+
+def execute(notebook):
+    """In this Python, whatever other kernels are installed, and with no network port."""
+    with tempfile.TemporaryDirectory() as sockets:  # A socket's path must be short.
+        manager = AsyncKernelManager(
+            kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
+            transport="ipc",
+            ip=f"{sockets}/kernel",
+        )
+        client = NotebookClient(notebook, manager, timeout=300)
+        client.execute(cleanup_kc=True)
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_runs_without_a_gpu_and_shows_what_is_saved_in_it(path, monkeypatch, no_gpu):
-    monkeypatch.setattr("cupy.cuda.is_available", lambda: False)
-    monkeypatch.setattr("ciq.studies.output._DOTS_AN_INCH", 50)
+def test_a_notebook_runs_without_a_gpu_and_shows_what_is_saved_in_it(path, monkeypatch):
     Path("benchmarks").symlink_to(ROOT / "benchmarks")
     Path("notebooks").mkdir()
+    monkeypatch.setenv("IPYTHONDIR", str(Path("ipython").absolute()))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("PLOTLY_RENDERER", "plotly_mimetype")
     monkeypatch.chdir("notebooks")
-    names = {"__name__": "__main__"}
-    for cell in cells(path, "code"):
-        value = execute(cell, names)
-        saved = {kind for output in cell["outputs"] for kind in output.get("data", ())}
-        assert (value is not None) == bool(saved), cell["id"]
-        for method, kind in DISPLAYS.items():
-            assert kind not in saved or getattr(value, method)(), cell["id"]
+    notebook = nbformat.read(path, as_version=4)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    for cell in code:
+        for name, value in QUICKER.items():
+            cell.source = re.sub(rf"(?m)^{name} = \d+", f"{name} = {value}", cell.source)
+    if any("ciq.compare" in cell.source for cell in code):
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(COARSER))
+    execute(notebook)
+    assert list(map(shown, code)) == list(map(shown, cells(path, "code")))
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
