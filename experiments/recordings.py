@@ -5,6 +5,9 @@ from pathlib import Path
 
 import ciq
 
+LANDSCAPES = Path(ciq.__file__).parent / "replay" / "landscapes"
+"""Where record_landscapes.py puts ciq's own recordings."""
+
 R, C, E = "runtime", "compile_time", "energy"
 ALONE = {
     name: (f"{name}.csv.gz", [R])

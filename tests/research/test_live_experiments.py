@@ -1,0 +1,100 @@
+"""The scripts that need a GPU, on a small kernel with the real compiler."""
+
+import gzip
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ciq
+
+ROOT = Path(__file__).parents[2]
+WORK = [20000, 10000, 40000]
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "experiments")
+    monkeypatch.setattr("ciq.search.rounds.BUILD_ROUNDS", 2)
+    return importlib.import_module
+
+
+def twice(**settings):
+    def inputs(rng):
+        x = rng.random(1024, np.float32)
+        return [x, ciq.Out(np.empty_like(x)), np.int32(1024)]
+
+    launch = {"grid": 4, "block": 256, "args": inputs, "families": (), "compiler": "nvrtc"}
+    return ciq.CudaKernel(ROOT / "tests/measuring/cases.cu", "twice", **launch | settings)
+
+
+def test_a_landscape_replays_with_its_noise_its_failures_and_its_card(script, gpu):
+    recorder = script("record_landscapes")
+    workload = twice(params={"WORK": WORK, "MODE": ["right", "wrong", "undeclared"]})
+    choices = {"WORK": [10000], "MODE": ["wrong", "undeclared"]}
+    with ciq.TuningProblem(workload, recorder.OBJECTIVES, workers=1) as problem:
+        Path("twice.csv.gz").write_bytes(data := recorder.record(problem, choices, sample=1))
+        with pytest.raises(ciq.CiqError, match="WORK has no choice 5"):
+            recorder.record(problem, {"WORK": [5]})
+        card = problem._job.details()["gpu"]["name"]
+    assert f"# gpu: {card}" in gzip.decompress(data).decode()
+
+    replay = ciq.Replay("twice.csv.gz", noise=True)
+    assert [c.name for c in replay._landscape.controls] == ["WORK", "MODE"]
+    assert [o.name for o in replay._objectives] == recorder.OBJECTIVES
+    rows = replay._landscape.entries
+    statuses = ["ok", "compile_error", "wrong_output"]
+    assert [rows[genes].status for genes in sorted(rows)] == 2 * statuses
+    assert rows[1, 0].values["runtime"] == pytest.approx(rows[0, 0].values["runtime"] / 2, rel=0.1)
+    assert len(set(rows[0, 0].repeats["compile_time"])) == recorder.READINGS
+
+
+def test_searches_at_once_take_the_course_that_each_takes_alone(script):
+    contest, workload = script("contest"), script("synthetic").Synthetic(0)
+    with ciq.TuningProblem(workload) as problem:
+        entries = [contest.Entry(name, name, 0, problem._space) for name in ("nsga2", "surrogate")]
+        together = contest.search(problem, entries, 50)
+    for entry, trials in zip(entries, together, strict=True):
+        with ciq.TuningProblem(workload) as problem:
+            contest.algorithms.run(contest.algorithms.create(entry.name), problem, 0, 50)
+            assert [t.genes for t in trials] == [t.genes for t in problem._ledger.trials()]
+
+
+def test_a_live_comparison_scores_each_search_by_its_own_confirmed_finalists(script, gpu):
+    comparison, contest = script("live_comparison"), script("contest")
+    settings = {"algorithms": ["nsga2", "surrogate"], "objectives": ["runtime"]}
+    settings |= {"budget": 3, "seeds": 1}
+    path = Path("twice.json")
+    contest.save(path, settings, comparison.measure(twice(params={"WORK": WORK}), settings))
+    result = contest.load(path, settings)
+    assert result["first_sample"] == 3
+    works = [finalist["config"]["parameter@WORK"] for finalist in result["finalists"]]
+    assert works == WORK
+    result["searches"][0]["finalists"].remove(1)
+    scores = comparison.study({"twice": result}, Path()).scores
+    assert scores["optimum"].tolist() == pytest.approx([0.5, 1], rel=0.1)
+    with pytest.raises(ciq.CiqError, match="another --out"):
+        contest.load(path, settings | {"seeds": 2})
+
+
+def test_a_family_is_searched_in_the_space_that_the_kernel_gives_it(script, monkeypatch, no_gpu):
+    families = script("control_families")
+    monkeypatch.setattr(families, "SEARCHES", {"loops alone": ("loops",), "none": ()})
+    Path("sum.cu").write_text(
+        "__global__ void sum(float* x, int n) { for (int i = 1; i < n; i++) x[0] += x[i]; }"
+    )
+    settings = {"algorithm": "nsga2", "objective": "code_bytes", "budget": 7, "seeds": 1}
+    result = families.measure(ciq.CudaKernel("sum.cu", compiler="nvrtc", families=()), settings)
+    assert [search["controls"] for search in result["searches"]] == [1, 0]
+    gains = families.gains(result)
+    assert gains["loops alone"] > 1 == gains["none"]
+
+
+def test_a_winner_is_chosen_and_judged_by_different_readings(script):
+    readings = [[2, 2, 2, 2], [1, 1, 4, 4], [3, 3, 1, 1]]
+    result = {
+        "finalists": [{"failure": "", "readings": [values]} for values in readings],
+        "searches": [{"name": "all", "finalists": [0, 1, 2]}],
+    }
+    assert script("control_families").gains(result)["all"] == pytest.approx(0.5)
