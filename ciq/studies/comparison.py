@@ -141,6 +141,10 @@ class Comparison:
         ]
         return pd.DataFrame(rows, columns=[*KEY, "trials", "failed", "ended", "wall_seconds"])
 
+    @property
+    def _rank_test(self) -> str:
+        return "Friedman's" if len(self._algorithms) > 2 else "Sign test's"
+
     def _main(self, workload: str) -> str:
         return "hypervolume" if len(self._subjects[workload].objectives) > 1 else "optimum"
 

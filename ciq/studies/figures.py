@@ -83,7 +83,10 @@ def _panels(
 
 def _convergence(comparison: Comparison, workloads: list[str], across: str) -> Figure:
     seeds = len(comparison._seeds)
-    figure, panels = _panels(comparison, workloads, f"median and quartiles of {seeds} seeds", {})
+    note = f"median and quartiles of {seeds} seeds"
+    if not all(comparison._subjects[workload].in_process for workload in workloads):
+        note += "; live readings are not confirmed, and may pass 1"
+    figure, panels = _panels(comparison, workloads, note, {})
     for axes, workload in zip(panels, workloads, strict=True):
         curves = comparison.curves[comparison.curves["workload"] == workload]
         name, shape = comparison._main(workload), (len(comparison._algorithms), seeds, -1)
@@ -188,7 +191,8 @@ def _critical_difference(comparison: Comparison) -> Figure:
     axes.spines["top"].set_visible(True)
     axes.xaxis.tick_top()
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set_title(f"mean rank (critical difference {critical:.2f}, Friedman's p = {p_value:.2g})")
+    test = f"{comparison._rank_test} p = {p_value:.2g}"
+    axes.set_title(f"mean rank (critical difference {critical:.2f}, {test})")
     for at, (algorithm, rank) in enumerate(zip(table["algorithm"], ranks, strict=True)):
         side, level = (-1, top + at) if at < left else (1, top + count - 1 - at)
         edge = (1 if side < 0 else count) + side * 0.03 * (count - 1)

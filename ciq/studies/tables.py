@@ -132,8 +132,9 @@ def _ranks(comparison: Comparison) -> Table:
     ranks = comparison.ranks[comparison.ranks["indicator"] == MAIN].sort_values("rank")
     first = ranks.iloc[0]
     caption = (
-        f"Mean ranks over workloads and seeds, by {_label(comparison, MAIN)}. Friedman's p: "
-        f"{_p(first['p'])}. Nemenyi's critical difference: {first['critical_difference']:.2f}."
+        f"Mean ranks over workloads and seeds, by {_label(comparison, MAIN)}. "
+        f"{comparison._rank_test} p: {_p(first['p'])}. "
+        f"Nemenyi's critical difference: {first['critical_difference']:.2f}."
     )
     rows = [
         [algorithm, f"{rank:.2f}"] for algorithm, rank in ranks[["algorithm", "rank"]].to_numpy()

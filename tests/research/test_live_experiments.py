@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import ciq
+from ciq.studies.figures import figures
+from ciq.studies.tables import tables
 
 ROOT = Path(__file__).parents[2]
 WORK = [20000, 10000, 40000]
@@ -72,8 +74,10 @@ def test_a_live_comparison_scores_each_search_by_its_own_confirmed_finalists(scr
     works = [finalist["config"]["parameter@WORK"] for finalist in result["finalists"]]
     assert works == WORK
     result["searches"][0]["finalists"].remove(1)
-    scores = comparison.study({"twice": result}, Path()).scores
-    assert scores["optimum"].tolist() == pytest.approx([0.5, 1], rel=0.1)
+    study = comparison.study({"twice": result}, Path())
+    assert study.scores["optimum"].tolist() == pytest.approx([0.5, 1], rel=0.1)
+    assert "Sign test's p" in tables(study)["ranks"].caption
+    assert "not confirmed" in figures(study)["convergence"].legends[0].get_title().get_text()
     with pytest.raises(ciq.CiqError, match="another --out"):
         contest.load(path, settings | {"seeds": 2})
 
@@ -91,10 +95,16 @@ def test_a_family_is_searched_in_the_space_that_the_kernel_gives_it(script, monk
     assert gains["loops alone"] > 1 == gains["none"]
 
 
-def test_a_winner_is_chosen_and_judged_by_different_readings(script):
-    readings = [[2, 2, 2, 2], [1, 1, 4, 4], [3, 3, 1, 1]]
+def test_a_familys_winner_is_chosen_and_judged_by_different_readings(script):
+    families = script("control_families")
+    readings = [[2, 2, 2, 2], [1, 1, 4, 4], [3, 3, 1, 1], [1, 1, 0.5, 0.5]]
+    finalists = {name: [0] for name in families.SEARCHES} | {"all": [0, 1, 2], "loops alone": [3]}
     result = {
+        "settings": {"algorithm": "nsga2", "objective": "runtime", "budget": 9, "seeds": 1},
+        "machine": {"gpu": "a card"},
         "finalists": [{"failure": "", "readings": [values]} for values in readings],
-        "searches": [{"name": "all", "finalists": [0, 1, 2]}],
+        "searches": [{"name": name, "finalists": own} for name, own in finalists.items()],
     }
-    assert script("control_families").gains(result)["all"] == pytest.approx(0.5)
+    table = families.report({"k": result}, Path("worth"))
+    assert "| all | 0.50 | 0.50 |" in table and "| loops alone | 4.00 | 4.00 |" in table
+    assert "a card" in table and Path("worth/worth.pdf").stat().st_size
