@@ -80,9 +80,10 @@ def figure(worth: pd.DataFrame, label: str, card: str) -> Figure:
     for axes, pattern in zip(panels, ("{} alone", "without {}"), strict=True):
         part = worth.loc[[pattern.format(family) for family in FAMILIES]]
         each, places = part.drop(columns=MEAN).to_numpy(), np.arange(len(part))
-        bars = axes.barh(FAMILIES, part[MEAN] - 1, 0.6, left=1, color="#9ecae1")
+        bars = axes.barh(places, part[MEAN] - 1, 0.6, left=1, color="#9ecae1")
         dots = axes.scatter(each, places[:, None] + 0 * each, 7, "black", alpha=0.6, clip_on=False)
         line = axes.axvline(worth.loc["all", MEAN], color="#d55e00", linestyle="--")
+        axes.set_yticks(places, FAMILIES)
         axes.set(title=pattern.format("this family"), xlabel=label)
     panels[0].invert_yaxis()
     names = [MEAN, "one kernel", f"{MEAN} with all families"]

@@ -1,6 +1,6 @@
-"""Vary the pool/cull GA's pool, cull and mutation, one at a time, on the public recordings."""
+"""Vary the pool/cull GA's pool, cull and mutation, one at a time, on recordings."""
 
-from recordings import ALONE, SEVERAL, at_marks, parser, replays
+from recordings import ALONE, OWN, SEVERAL, at_marks, parser, replays
 
 import ciq
 
@@ -15,19 +15,20 @@ MARKS = [100, 200]
 
 def main():
     options = parser(__doc__, "ga-sensitivity").parse_args()
+    alone, several = (ALONE, SEVERAL) if options.data else OWN.values()
     algorithms = {
         f"{pool}/{cull}/{rate}": ciq.PoolCullGA(pool, cull, mutate_rate=rate)
         for pool, cull, rate in SETTINGS
     }
     study = ciq.compare(
-        replays(options.data, ALONE | SEVERAL),
+        replays(options.data, alone | several),
         algorithms,
         seeds=options.seeds,
         budget=MARKS[-1],
         out=options.out,
         workers=options.workers,
     )
-    print(f"runtime\n{at_marks(study, ALONE, MARKS)}\nfronts\n{at_marks(study, SEVERAL, MARKS)}")
+    print(f"runtime\n{at_marks(study, alone, MARKS)}\nfronts\n{at_marks(study, several, MARKS)}")
     print((study.path / "tables/ranks.md").read_text())
 
 

@@ -1,4 +1,4 @@
-"""The public recordings as problems. docs/research.md says where the files come from."""
+"""Recordings as problems. docs/research.md says where the files come from."""
 
 import argparse
 from pathlib import Path
@@ -33,10 +33,17 @@ UNSEEN = {
 }
 """Problems that played no part in the development of `surrogate`."""
 
+_FILES = {path.name.partition(".")[0]: path.name for path in sorted(LANDSCAPES.glob("*.csv.gz"))}
+OWN = {
+    "own-runtime": {name: (file, [R]) for name, file in _FILES.items()},
+    "own-fronts": {f"{name}, all three": (file, [R, C, E]) for name, file in _FILES.items()},
+}
+"""The problems where no folder is given: whatever is in LANDSCAPES."""
+
 
 def parser(description, out):
     found = argparse.ArgumentParser(description=description)
-    found.add_argument("data", type=Path, help="the folder of the recordings")
+    found.add_argument("data", type=Path, nargs="?", help="the folder of the public recordings")
     found.add_argument("--out", type=Path, default=Path("runs", out))
     found.add_argument("--seeds", type=int, default=30)
     found.add_argument("--workers", type=int)
@@ -44,8 +51,11 @@ def parser(description, out):
 
 
 def replays(folder, problems, **options):
+    """Without a folder, of ciq's own landscapes, with their noise."""
+    if not problems:
+        raise SystemExit(f"{LANDSCAPES} is empty: run record_landscapes.py, or give a folder")
     return {
-        name: ciq.Replay(folder / file, objectives, **options)
+        name: ciq.Replay((folder or LANDSCAPES) / file, objectives, noise=not folder, **options)
         for name, (file, objectives) in problems.items()
     }
 
