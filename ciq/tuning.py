@@ -18,7 +18,7 @@ from ciq.core.objective import Objectives
 from ciq.core.space import plain
 from ciq.core.trial import Trial
 from ciq.core.workload import Build, Workload
-from ciq.execution.pipeline import OutOfTime
+from ciq.execution.futures import OutOfTime
 from ciq.progress import Display
 from ciq.runs import results
 from ciq.runs.directory import Directory, new_folder, require_free
@@ -44,6 +44,8 @@ def tune(
     timeout: float | None = None,
     time_limit: float | None = None,
     workers: int | None = None,
+    gpus: int | str | None = None,
+    ray: str | None = None,
     progress: bool = True,
 ) -> Run:
     """Search a workload, confirm the best that was found, and save it all in `out`.
@@ -51,6 +53,7 @@ def tune(
     `algorithm` is a name or any pymoo algorithm. `budget` counts distinct configurations, failed
     ones included. `timeout` is the seconds that a trial may take to build, and again to measure.
     `time_limit` is the seconds that this call may take. `workers` is how many builds run at once.
+    `gpus` is how many GPUs measure, or "all". `ray` is the address of a Ray cluster, or "auto".
     The same call with the same `out` resumes, and a larger budget extends. Without `out`, a new
     folder is made under `runs/`.
 
@@ -72,7 +75,9 @@ def tune(
         require_free(folder)
     with Signals() as signals, Display(progress) as display, ExitStack() as stack:
         display.stage("Building the default, and finding the controls")
-        problem = TuningProblem(workload, objectives, workers=workers, timeout=timeout)
+        problem = TuningProblem(
+            workload, objectives, workers=workers, timeout=timeout, gpus=gpus, ray=ray
+        )
         stack.enter_context(problem)
         record = _new_record(problem, workload, settings)
         folder = folder or new_folder(record.name)
@@ -153,6 +158,9 @@ class _Search:
         problem._ledger.restore(directory.trials)
         problem._ledger.on_trial = self._on_trial
         self._earlier = problem._ledger.elapsed
+        self._benches = problem._pipeline.benches
+        if self._benches:
+            self._benches.restore(directory.record.environment.get("gpus", []))
 
     def run(self, searcher: Algorithm) -> Run:
         try:
@@ -168,10 +176,18 @@ class _Search:
             raise
 
     def _on_trial(self, trial: Trial) -> None:
+        self._record_gpus()
         self._directory.append(trial)
         self._display.trial(trial)
         if self._signals.received:
             raise self._signals.received
+
+    def _record_gpus(self) -> None:
+        """Put new GPUs on record, before any trial that refers to one."""
+        environment = self._directory.record.environment
+        if self._benches and self._benches.cards != environment.get("gpus", []):
+            environment["gpus"] = self._benches.cards
+            self._directory.save()
 
     def _search(self, searcher: Algorithm) -> None:
         problem, directory, record = self._problem, self._directory, self._directory.record
@@ -205,14 +221,27 @@ class _Search:
             return self._stop(_OUT_OF_TIME)
         self._display.stage("Confirming the finalists")
         record, start = self._directory.record, time.monotonic()
-        trials = self._problem._ledger.trials()
-        confirmation = confirm(self._problem, trials)
+        confirmation = self._confirm_on_one_gpu(self._problem._ledger.trials())
         record.finalists = _finalists(self._problem, self._directory, confirmation)
         record.notes = [*self._problem._job.notes, *confirmation.notes]
         record.unconfirmed = {}
         record.confirmed_trials = len(self._directory.trials)
         self._seconds["confirm"] = time.monotonic() - start
         return self._finish("stopped" if record.ended == _OUT_OF_TIME else "finished")
+
+    def _confirm_on_one_gpu(self, trials: list[Trial]) -> Confirmation:
+        """If that GPU is lost on the way, all is measured again on another."""
+        benches, environment = self._benches, self._directory.record.environment
+        while True:
+            moves = benches and benches.moves
+            confirmation = confirm(self._problem, trials)
+            if moves == (benches and benches.moves):
+                break
+        self._record_gpus()
+        environment.pop("confirming_gpu", None)
+        if benches and benches.confirmer is not None:
+            environment["confirming_gpu"] = benches.confirmer
+        return confirmation
 
     def _stop(self, why: str) -> Run:
         """End all work, and save the front of the search's own readings."""

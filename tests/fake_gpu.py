@@ -5,9 +5,10 @@ every 100 ms, and takes 3 ms to read.
 """
 
 import bisect
+import os
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,7 +32,8 @@ class Kernel:
 
 
 class FakeDevice:
-    def __init__(self, noise=0.0, seed=0):
+    def __init__(self, noise=0.0, seed=0, slowness=1.0):
+        self.slowness = slowness
         self.noise = noise
         self.rng = np.random.default_rng(seed)
         self.memory = {}
@@ -87,7 +89,7 @@ class FakeDevice:
     def load(self, cubin, entry, constants):
         mode, work = re.search(rb"<(\w+),(\d+)>", cubin).groups()
         seconds = int(work) * SECONDS_A_WORK * (1 + self.noise * self.rng.normal())
-        return Kernel(entry, mode.decode(), seconds, constants)
+        return Kernel(entry, mode.decode(), seconds * self.slowness, constants)
 
     def launch(self, kernel, launch, arguments):
         def action():
@@ -185,12 +187,20 @@ class FakeGpu(Gpu):
     has_counter: bool = True
     noise: float = 0.0
     disturbances: tuple = ()
+    slowness: float = 1.0
+    machine: tuple = ({},)
+    """How each GPU of the machine differs from this one."""
+
+    def visible(self):
+        listed = os.environ.get("CUDA_VISIBLE_DEVICES") if len(self.machine) > 1 else None
+        numbers = map(int, listed.split(",")) if listed else range(len(self.machine))
+        return [replace(self, **self.machine[number]) for number in numbers]
 
     def watch(self):
         return lambda: list(self.disturbances)
 
     def open(self):
-        FakeGpu.device = FakeDevice(self.noise)
+        FakeGpu.device = FakeDevice(self.noise, slowness=self.slowness)
         return FakeGpu.device
 
     def counter(self):

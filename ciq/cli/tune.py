@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import ciq
 from ciq.cli.common import load_workload, output
+from ciq.cli.scale import Gpus, Ray, scale
 from ciq.core.errors import CiqError
 
 DEMO = Path(__file__).with_name("demo_files") / "workload.py"
@@ -57,6 +58,8 @@ def tune(
     timeout: Annotated[float | None, Option(help="Seconds for one trial.")] = None,
     time_limit: Annotated[float | None, Option(help="Seconds for the whole command.")] = None,
     workers: Workers = None,
+    gpus: Gpus = None,
+    ray: Ray = None,
     compile_only: Annotated[
         bool, Option("--compile-only", help="Run nothing: tune what the compiler reports.")
     ] = False,
@@ -96,6 +99,7 @@ def tune(
             )
     names = names or (list(BY_COMPILING) if compile_only else None)
     settings = {"objectives": names, "budget": budget, "seed": seed, "workers": workers}
+    settings |= scale(gpus, ray)
     _tune(workload, algorithm, out=out, timeout=timeout, time_limit=time_limit, **settings)
 
 

@@ -45,6 +45,26 @@ def tied_process(command: Sequence[str], **options: Any) -> Iterator[subprocess.
         yield process
 
 
+def _new_path() -> Path:
+    return Path(tempfile.gettempdir(), f"ciq-{os.urandom(8).hex()}")
+
+
+def _start_janitor(script: str, path: Path, stdin: int) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        ["/bin/sh", "-c", script, path],
+        cwd="/",
+        env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
+        stdin=stdin,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+
+
+def _no_folder(error: OSError) -> CiqError:
+    return CiqError(f"cannot make a temporary folder: {error}; see TMPDIR")
+
+
 class _Root:
     """The folder that holds all of a process's temporary folders, while there is one."""
 
@@ -73,17 +93,9 @@ class _Root:
                 self._undo.close()
 
     def _make(self) -> Path:
-        path = Path(tempfile.gettempdir(), f"ciq-{os.urandom(8).hex()}")
+        path = _new_path()
         with contextlib.ExitStack() as undo:
-            janitor = subprocess.Popen(
-                ["/bin/sh", "-c", _JANITOR, path],
-                cwd="/",
-                env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
+            janitor = _start_janitor(_JANITOR, path, subprocess.PIPE)
             undo.enter_context(janitor)
             undo.callback(janitor.kill)
             path.mkdir(0o700)
@@ -102,9 +114,25 @@ def temporary_folder() -> Iterator[Path]:
         try:
             folder = Path(tempfile.mkdtemp(dir=stack.enter_context(_ROOT)))
         except OSError as error:
-            raise CiqError(f"cannot make a temporary folder: {error}; see TMPDIR") from None
+            raise _no_folder(error) from None
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         yield folder
+
+
+def lifelong_folder() -> Path:
+    """A private folder that is removed when this process ends, even if its children end with it.
+
+    Ray kills the children of its workers, so this janitor is an orphan.
+    """
+    path = _new_path()
+    try:
+        theirs, _ = os.pipe()  # The other end stays open for life.
+        with open(theirs, "rb"):
+            _start_janitor(f"exec 3<&0; {{ {_JANITOR}; }} <&3 &", path, theirs).wait()
+        path.mkdir(0o700)
+    except OSError as error:
+        raise _no_folder(error) from None
+    return path
 
 
 def root() -> Path | None:
@@ -117,8 +145,8 @@ def adopt(path: Path) -> None:
     _ROOT.adopt(path)
 
 
-def require_room() -> None:
+def require_room(folder: Path | None = None) -> None:
     """Raise if the temporary folders' disk is full, for which no candidate is to blame."""
     with contextlib.suppress(OSError):
-        if (path := root()) and shutil.disk_usage(path).free < _FULL_BYTES:
+        if (path := folder or root()) and shutil.disk_usage(path).free < _FULL_BYTES:
             raise CiqError(f"the disk of {path.parent} is full; make room, or set TMPDIR")

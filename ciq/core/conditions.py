@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 DRIFT = "drift"
 """The default's runtime now over its runtime at the start, less one."""
 
+GPU_INDEX = "gpu_index"
+"""With several GPUs, which entry of the record's `gpus` took the reading."""
+
 SHARED, POWER_CAPPED, OVERHEATED = "shared_gpu", "power_capped", "overheated"
 FLAGS = {
     SHARED: "another process had the GPU open, so they may be far off",

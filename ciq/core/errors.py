@@ -30,6 +30,10 @@ class SpoiltError(TrialError):
     """The worker's state is damaged, perhaps by an earlier candidate. Its status is "fault"."""
 
 
+class KilledError(TrialError):
+    """The worker was ended from outside, perhaps along with its machine. Its status is "crash"."""
+
+
 def describe(error: BaseException) -> str:
     """An exception's type and message."""
     return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -28,7 +28,11 @@ BuildAll = Callable[[Sequence[Config]], list[Build | TrialError]]
 
 
 class Builder(Protocol):
-    """The parallel stage. It is pickled, and a copy lives in each worker."""
+    """The parallel stage. It is pickled, and a copy lives in each worker.
+
+    One that needs this machine's files has a method `portable`, which returns the builder that
+    goes to a cluster's nodes in its place.
+    """
 
     def build(self, config: Config, fresh: bool) -> Build:
         """Build one configuration, past any cache if `fresh`. Raises TrialError."""
@@ -45,6 +49,20 @@ class Measurer(Protocol):
 
     def measure(self, build: Build, confirming: bool) -> dict[str, float]:
         """Check and measure a build, with more care if `confirming`. Raises TrialError."""
+
+
+@runtime_checkable
+class GpuMeasurer(Measurer, Protocol):
+    """A measurer that works on whichever GPU its worker sees first, on any machine.
+
+    The facts from its `start` describe that GPU under "gpu", with a "uuid".
+    """
+
+    def places(self, count: int | None) -> list[dict[str, str]]:
+        """For `count` of this machine's GPUs, or all, the environment that selects each."""
+
+    def baseline(self) -> dict[str, float]:
+        """The default build's readings on this GPU."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -27,6 +27,9 @@ class Inline:
                 future.set_exception(error)
             self.busy_seconds += time.monotonic() - start
         return future
+
+    def anchored(self) -> Self:
+        return self
 
     def call(self, method: str, arguments: tuple[Any, ...], timeout: float) -> Any:
         return getattr(self._service, method)(*arguments)

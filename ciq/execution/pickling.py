@@ -11,10 +11,13 @@ import cloudpickle
 from ciq.core.errors import CiqError
 
 
-def dumps(service: object) -> bytes:
-    """Code goes by name where a worker can import it, and by value otherwise."""
+def dumps(service: object, abroad: bool = False) -> bytes:
+    """Code goes by name where a worker can import it, and by value otherwise.
+
+    A worker `abroad`, on another machine, can import only what is installed.
+    """
     file = io.BytesIO()
-    pickler = _Pickler(file)
+    pickler = _Pickler(file, abroad)
     try:
         pickler.dump(service)
     except Exception as error:
@@ -31,24 +34,34 @@ def dumps(service: object) -> bytes:
 class _Pickler(cloudpickle.Pickler):
     """cloudpickle takes any module in `sys.modules` for importable, even one run from a path."""
 
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, abroad: bool) -> None:
         super().__init__(file)
+        self._abroad = abroad
         self.by_value: list[ModuleType] = []
         self._consider = functools.cache(self._register_if_lost)
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, FunctionType | type):
             self._consider(str(value.__module__))
+        elif isinstance(value, ModuleType):
+            self._consider(value.__name__)
         return super().reducer_override(value)
 
     def _register_if_lost(self, name: str) -> None:
         module, package = sys.modules.get(name), name.partition(".")[0]
+        file = str(getattr(module, "__file__", ""))
         if (
-            str(getattr(module, "__file__", "")).endswith(".py")
+            file.endswith(".py")
             and module is not None
             and module.__name__ == name != "__main__"
             and name not in cloudpickle.list_registry_pickle_by_value()
-            and not any(finder.find_spec(package, None) for finder in sys.meta_path)
+            and not self._importable(package, file)
         ):
             cloudpickle.register_pickle_by_value(module)
             self.by_value.append(module)
+
+    def _importable(self, package: str, file: str) -> bool:
+        if self._abroad:
+            installed = "/site-packages/" in file or "/dist-packages/" in file
+            return installed or package == "ciq" or package in sys.stdlib_module_names
+        return any(finder.find_spec(package, None) for finder in sys.meta_path)

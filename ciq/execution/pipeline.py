@@ -1,73 +1,28 @@
-"""Builds on many cores, feeding one measurement at a time."""
+"""Builds on many cores, feeding one measurement at a time to each GPU."""
 
 import errno
 import math
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from ciq.core import cleanup
-from ciq.core.errors import SpoiltError, TrialError
+from ciq.core.errors import CiqError, TrialError
 from ciq.core.space import Config
 from ciq.core.trial import Outcome
-from ciq.core.workload import Build, Job
+from ciq.core.workload import Build, GpuMeasurer, Job
+from ciq.execution.benches import Benches
+from ciq.execution.futures import OutOfTime, completed, settle, then
 from ciq.execution.inline import Inline
-from ciq.execution.pool import Pool
-from ciq.execution.worker import START_SECONDS, Worker
-
-T = TypeVar("T")
-U = TypeVar("U")
+from ciq.execution.pool import Caller, Pool
+from ciq.execution.sites import Site
 
 _REASON_CHARACTERS = 2000
 _BUILD_NICENESS = 10  # The process that feeds the GPU must never wait for a core.
-
-
-class OutOfTime(Exception):
-    """A trial was not started, because the time for searching had passed."""
-
-
-def settle(future: Future[T]) -> T | TrialError:
-    """The result, or the candidate's failure. Any other error is raised."""
-    try:
-        return future.result()
-    except TrialError as error:
-        return error
-
-
-def then(source: Future[T], step: Callable[[T | TrialError], U | Future[U]]) -> Future[U]:
-    """The future result of `step`, applied to what `source` settles to."""
-    result: Future[U] = Future()
-
-    def advance(done: Future[Any], action: Callable[[Any], Any]) -> None:
-        try:
-            value = action(settle(done))
-        except BaseException as error:
-            result.set_exception(error)
-            return
-        if isinstance(value, Future):
-            value.add_done_callback(lambda inner: advance(inner, lambda same: same))
-        else:
-            result.set_result(value)
-
-    source.add_done_callback(lambda done: advance(done, step))
-    return result
-
-
-def completed(value: T) -> Future[T]:
-    future: Future[T] = Future()
-    future.set_result(value)
-    return future
-
-
-def _finite(values: dict[str, float]) -> dict[str, float]:
-    for name, value in values.items():
-        if not math.isfinite(value):
-            raise TrialError("error", f"its {name} was measured as {value}")
-    return {name: float(value) for name, value in values.items()}
 
 
 def _outcome(result: dict[str, float] | TrialError) -> Outcome:
@@ -80,36 +35,38 @@ def _outcome(result: dict[str, float] | TrialError) -> Outcome:
 class Pipeline:
     """Evaluates a job's configurations. Machine code seen before is not measured again."""
 
-    def __init__(self, job: Job, workers: int, timeout: float) -> None:
-        self.workers = workers
+    def __init__(
+        self, job: Job, site: Site, workers: int | None, gpus: int | str | None, timeout: float
+    ) -> None:
         self.timeout = timeout
         self.deadline = math.inf
         """The time, by `time.monotonic`, after which `evaluate` starts no more work."""
         self._job = job
         self._lock = threading.Lock()
         self._measured: dict[str, Future[Outcome]] = {}
-        niceness = _BUILD_NICENESS if job.measurer else 0
-        self._builders = (
-            Inline(job.builder) if job.in_process else Pool(job.builder, workers, niceness)
-        )
-        self._measurer: Pool | None = None
-        self.facts: Future[dict[str, Any]] = completed({})
+        if gpus is not None and not isinstance(job.measurer, GpuMeasurer):
+            raise CiqError("gpus is for a kernel that is searched for runtime or energy")
+        measurers = site.measurers(job.measurer, gpus) if job.measurer else []
+        # Each GPU needs a core to feed it, and the job has counted one.
+        self.workers = workers or max(1, site.cores(job.workers) - len(measurers[1:]))
+        niceness = _BUILD_NICENESS if measurers else 0
+        self._builders: Inline | Pool[Caller]
+        if job.in_process:
+            self._builders = Inline(job.builder)
+        else:
+            self._builders = Pool(site.workers(job.builder, self.workers, niceness))
+        several = site.moves or len(measurers) > 1
+        self.benches = Benches(measurers, several, timeout) if measurers else None
+        self.facts: Future[dict[str, Any]] = self.benches.facts if self.benches else completed({})
         """What the measurer found when it started, which it does while the space is probed."""
-        if job.measurer is not None:
-            try:
-                self._measurer = Pool(job.measurer, 1)
-            except BaseException:
-                self._builders.close()
-                raise
-            self.facts = self._measurer.submit(Worker.start)
 
     @property
     def measures(self) -> bool:
-        return self._measurer is not None
+        return self.benches is not None
 
     def busy_seconds(self) -> dict[str, float]:
-        """Time spent so far in each stage; for builds, summed over the workers."""
-        measuring = self._measurer.busy_seconds if self._measurer else 0.0
+        """Time spent so far in each stage, summed over the workers."""
+        measuring = self.benches.busy_seconds if self.benches else 0.0
         return {"build": self._builders.busy_seconds, "measure": measuring}
 
     def build(self, config: Config, fresh: bool = False) -> Future[Build]:
@@ -120,26 +77,12 @@ class Pipeline:
             self.facts.result()  # Report a measurer that could not start without more delay.
         return [settle(future) for future in [self.build(config) for config in configs]]
 
-    def measure(
-        self, build: Build, confirming: bool = False, deadline: float = math.inf
-    ) -> Future[dict[str, float]]:
-        if self._measurer is None:
+    def measure(self, build: Build, confirming: bool = False) -> Future[dict[str, float]]:
+        if self.benches is None:
             return completed({})
-
-        def attempt(worker: Worker) -> dict[str, float]:
-            if confirming:  # New inputs and their reference are not on a trial's clock.
-                worker.call("renew", (), START_SECONDS)
-            return _finite(worker.call("measure", (build, confirming), self.timeout))
-
-        def task(worker: Worker) -> dict[str, float]:
-            if time.monotonic() > deadline:
-                raise OutOfTime
-            try:
-                return attempt(worker)
-            except SpoiltError:
-                return attempt(worker)  # In a new process, where the blame is certain.
-
-        return self._measurer.submit(task)
+        if confirming:
+            return self.benches.confirm(build)
+        return self.benches.search(build, self.deadline)
 
     def evaluate(self, config: Config) -> Future[Outcome]:
         return then(self._submit(config, False, self.deadline), self._after_build)
@@ -150,14 +93,15 @@ class Pipeline:
             self._measured.setdefault(outcome.machine_code, completed(outcome))
 
     def close(self) -> None:
-        if self._measurer is not None:
-            self._measurer.close()
+        if self.benches is not None:
+            self.benches.close()
         self._builders.close()
 
     def _submit(self, config: Config, fresh: bool, deadline: float) -> Future[Build]:
-        def task(worker: Worker) -> Build:
+        def task(worker: Caller) -> Build:
             if time.monotonic() > deadline:
                 raise OutOfTime
+            worker = worker.anchored() if fresh else worker  # Its cost is to be compared.
             return worker.call("build", (self._job.pack(config), fresh), self.timeout)
 
         return self._builders.submit(task)
@@ -167,11 +111,11 @@ class Pipeline:
             if build.status == "compile_error" or os.strerror(errno.ENOSPC) in build.reason:
                 cleanup.require_room()
             return _outcome(build)
-        if self._measurer is None and not build.machine_code:
+        if self.benches is None and not build.machine_code:
             return Outcome(values=build.values)
         with self._lock:
             earlier = self._measured.get(build.machine_code or "")
-            measured = earlier or then(self.measure(build, deadline=self.deadline), _outcome)
+            measured = earlier or then(self.measure(build), _outcome)
             if build.machine_code:
                 self._measured[build.machine_code] = measured
         values, code = build.values, build.machine_code

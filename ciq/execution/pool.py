@@ -2,24 +2,54 @@
 
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, Future
 from queue import SimpleQueue
-from typing import Any, TypeVar
-
-from ciq.execution import pickling
-from ciq.execution.worker import Worker
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 T = TypeVar("T")
-_Task = tuple[Future[Any], Callable[[Worker], Any]]
+_Task = tuple[Future[Any], Callable[[Any], Any]]
 
 
-class Pool:
-    """`size` workers, each with a copy of `service` and a thread that waits for it."""
+class Lost(Exception):
+    """The machine of a worker went away, for which no candidate is to blame."""
 
-    def __init__(self, service: object, size: int, niceness: int = 0) -> None:
-        pickled = pickling.dumps(service)
-        self._workers = [Worker(pickled, niceness) for _ in range(size)]
+
+class Member(Protocol):
+    def stop(self) -> None:
+        """Release what it holds. Only for the thread that makes the calls."""
+
+    def close(self) -> None:
+        """End it for good. Safe from any thread; a call in progress is cancelled."""
+
+
+class Caller(Member, Protocol):
+    """Runs the methods of an object in another process, here or on a cluster."""
+
+    def placed(self) -> bool:
+        """Whether it has a machine. If not, it has waited a moment for one."""
+
+    def anchored(self) -> Self:
+        """A caller that runs on the same machine as every other anchored one."""
+
+    def start(self) -> Any:
+        """What the object's `start` method returned."""
+
+    def call(self, method: str, arguments: tuple[Any, ...], timeout: float) -> Any: ...
+
+
+W = TypeVar("W", bound=Member)
+
+
+class Pool(Generic[W]):
+    """Workers, each with a thread that waits for it.
+
+    A thread calls `prepare` before it takes a task. A task that raises Lost goes to the next.
+    """
+
+    def __init__(self, workers: Sequence[W], prepare: Callable[[W], None] | None = None) -> None:
+        self._workers = workers
+        self._prepare = prepare or (lambda worker: None)
         self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
         self._lock = threading.Lock()
         self._closed = False
@@ -32,7 +62,7 @@ class Pool:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, task: Callable[[Worker], T]) -> Future[T]:
+    def submit(self, task: Callable[[W], T]) -> Future[T]:
         """Run `task` with the next free worker. Tasks start in the order of submission."""
         future: Future[T] = Future()
         with self._lock:
@@ -54,16 +84,18 @@ class Pool:
             if thread is not threading.current_thread():
                 thread.join(5)
 
-    def _serve(self, worker: Worker) -> None:
+    def _serve(self, worker: W) -> None:
+        self._prepare(worker)
         while item := self._tasks.get():
             self._run(worker, *item)
             del item  # A waiting thread must not keep a result alive.
+            self._prepare(worker)
         worker.stop()
 
-    def _run(self, worker: Worker, future: Future[Any], task: Callable[[Worker], Any]) -> None:
+    def _run(self, worker: W, future: Future[Any], task: Callable[[W], Any]) -> None:
         if self._closed:
             future.cancel()
-        if not future.set_running_or_notify_cancel():
+        if not future.running() and not future.set_running_or_notify_cancel():
             return
         start = time.monotonic()
         try:
@@ -72,6 +104,12 @@ class Pool:
             finally:
                 with self._lock:
                     self.busy_seconds += time.monotonic() - start
+        except Lost:
+            with self._lock:
+                if not self._closed:
+                    self._tasks.put((future, task))
+                    return
+            future.set_exception(CancelledError())
         except BaseException as error:
             future.set_exception(error)
         else:

@@ -8,13 +8,14 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from concurrent.futures import CancelledError
 from multiprocessing.connection import Pipe
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ciq.core import cleanup
-from ciq.core.errors import CiqError, TrialError
+from ciq.core.errors import CiqError, KilledError, TrialError
 from ciq.execution import memory
 
 START_SECONDS = 900.0
@@ -35,17 +36,33 @@ class Worker:
     The process is a new interpreter: it is not forked, which CUDA forbids, and it does not import
     the user's main module. It leads its own process group. Its output is kept only to explain a
     death. After a time-out, a death or a GPU fault, the next call starts a new process.
+
+    `env` is added to its environment. Its temporary files go in `folder`, or with this process's.
     """
 
-    def __init__(self, pickled: bytes, niceness: int = 0) -> None:
+    def __init__(
+        self,
+        pickled: bytes,
+        niceness: int = 0,
+        env: Mapping[str, str] | None = None,
+        folder: Path | None = None,
+    ) -> None:
         self._pickled = pickled
         self._niceness = niceness
+        self._env = env
+        self._folder = folder
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._tail = b""
         self.greeting: Any = None
         """What the object's `start` method returned."""
+
+    def anchored(self) -> Self:
+        return self
+
+    def placed(self) -> bool:
+        return True
 
     def start(self) -> Any:
         """Start the process unless it runs. A failure here is no candidate's fault."""
@@ -102,10 +119,12 @@ class Worker:
             self._output, output = os.pipe()
             os.set_blocking(self._output, False)
             passed = (theirs.fileno(), lifeline)
-            arguments = (*passed, self._niceness, cleanup.root() or "", *sys.path, _HOME)
+            folder = self._folder or cleanup.root() or ""
+            arguments = (*passed, self._niceness, folder, *sys.path, _HOME)
             try:
                 self._process = subprocess.Popen(
                     [sys.executable, "-c", _PROGRAM, *map(str, arguments)],
+                    env={**os.environ, **self._env} if self._env else None,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
@@ -183,4 +202,5 @@ class Worker:
         how = f"exited with status {code}" if code >= 0 else f"died: {signal.strsignal(-code)}"
         how += ", perhaps for lack of memory" if code == -signal.SIGKILL else ""
         output = self._tail.decode(errors="replace").strip()
-        return TrialError("crash", f"the worker {how}" + (f"; it said: {output}" if output else ""))
+        kind = KilledError if code in _FROM_OUTSIDE else TrialError
+        return kind("crash", f"the worker {how}" + (f"; it said: {output}" if output else ""))

@@ -1,8 +1,9 @@
 """Checking and measuring builds of one kernel on the GPU, in the worker that owns it."""
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,7 +17,7 @@ from ciq.measure.arena import Arena, copies_for
 from ciq.measure.arguments import Arguments, Signature
 from ciq.measure.check import POISONS, Checker, Tolerance
 from ciq.measure.energy import Meter, Reading
-from ciq.measure.hardware import Gpu, Launch
+from ciq.measure.hardware import Gpu, Launch, selecting
 
 Inputs = Callable[[np.random.Generator], Sequence[Any]] | Sequence[Any]
 
@@ -25,6 +26,7 @@ _WATCH_EVERY = 0.15  # Seconds for which NVML's word on throttling and sharing s
 _LONGEST_RETIMED = 0.25  # A slower default is not timed again, since that is on a trial's clock.
 _INSPECTED = 4  # Copies whose state is checked after a timing.
 _EXTRA_CHECKS, _EXTRA_SECONDS = 12, 0.01  # More checked launches for each confirming reading.
+_BASELINE_READINGS = 3
 _LEAST_SHARE = 0.2  # Of a period that a kernel must take, for its energy to be told from restoring.
 
 
@@ -94,7 +96,16 @@ class Bench:
     energy: bool
     cold: bool
 
+    def places(self, count: int | None) -> list[dict[str, str]]:
+        gpus = self.gpu.visible()[:count]
+        if count and count > len(gpus):
+            raise CiqError(f"{count} GPUs are asked for, but CUDA lists {len(gpus)}")
+        for gpu in gpus:
+            self._require_alike(gpu)
+        return [selecting(ordinal) for ordinal in range(len(gpus))]
+
     def start(self) -> dict[str, Any]:
+        self.gpu = self._require_alike(self.gpu.visible()[0])
         self._device = self.gpu.open()
         self._meter = Meter(self.gpu.counter()) if self.energy else None
         self._watch = self.gpu.watch()
@@ -103,24 +114,40 @@ class Bench:
         self._rigs: list[_Rig] = []
         facts = self._set_up(seed=0)
         self._default_runtime = self._time_default()
-        return facts
+        return facts | {"gpu": asdict(self.gpu)}
+
+    def baseline(self) -> dict[str, float]:
+        readings = [self._scores(self.default, True) for _ in range(_BASELINE_READINGS)]
+        return {name: statistics.median(r[name] for r in readings) for name in readings[0]}
 
     def renew(self) -> None:
         if self._seed == 0:
             self._set_up(seed=1)
 
     def measure(self, build: Build, confirming: bool) -> dict[str, float]:
-        kernel = self._load(build.artifact)
-        values: dict[str, float] = {}
-        for rig, launch in zip(self._rigs, build.artifact.launches, strict=True):
-            for name, value in self._measure(rig, kernel, launch, confirming).items():
-                values[name] = values.get(name, 0.0) + rig.case.share * value
-                if len(self._rigs) > 1:
-                    values[f"{name}[{rig.case.name}]"] = value
+        values = self._scores(build.artifact, confirming)
         due = self._device.now() - self._timed_default > _DRIFT_EVERY
         if due and not confirming and self._default_runtime < _LONGEST_RETIMED:
             values[DRIFT] = self._time_default() / self._default_runtime - 1
         return values | dict.fromkeys(self._flags, 1.0)
+
+    def _require_alike(self, gpu: Gpu) -> Gpu:
+        if gpu.name != self.gpu.name:
+            raise CiqError(
+                f"the GPUs are of two models, {self.gpu.name} and {gpu.name}, whose results do not "
+                "compare; keep to one model with CUDA_VISIBLE_DEVICES"
+            )
+        return gpu
+
+    def _scores(self, runnable: Runnable, confirming: bool) -> dict[str, float]:
+        kernel = self._load(runnable)
+        values: dict[str, float] = {}
+        for rig, launch in zip(self._rigs, runnable.launches, strict=True):
+            for name, value in self._measure(rig, kernel, launch, confirming).items():
+                values[name] = values.get(name, 0.0) + rig.case.share * value
+                if len(self._rigs) > 1:
+                    values[f"{name}[{rig.case.name}]"] = value
+        return values
 
     def _set_up(self, seed: int) -> dict[str, Any]:
         for rig in self._rigs:

@@ -1,6 +1,7 @@
 """The thin interface to a GPU and its energy counter, and finding out whether there is one."""
 
 import ctypes
+import os
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 from ciq.core.errors import CiqError
 
 Dim3 = tuple[int, int, int]
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 # cuda.h: CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, _MINOR, and ..._L2_CACHE_SIZE
 _ATTRIBUTES = (75, 76, 38)
@@ -90,13 +93,20 @@ Watch = Callable[[], list[str]]
 
 @dataclass(frozen=True)
 class Gpu:
-    """The GPU that CUDA lists first. `driver` is the newest CUDA that its driver knows."""
+    """A GPU, which a process uses if CUDA lists it first.
+
+    `driver` is the newest CUDA that its driver knows.
+    """
 
     name: str
     uuid: str
     arch: str
     l2_bytes: int
     driver: str
+
+    def visible(self) -> list["Gpu"]:
+        """The GPUs of the calling process, which need not be where this one was found."""
+        return find_gpus()
 
     def open(self) -> Device:
         return self._cupy().CupyDevice()
@@ -128,7 +138,18 @@ class Gpu:
         return cupy_device
 
 
+def selecting(ordinal: int) -> dict[str, str]:
+    """The environment in which a new process sees only the GPU that is `ordinal` in this one."""
+    listed = os.environ.get(VISIBLE)
+    return {VISIBLE: str(ordinal) if listed is None else listed.split(",")[ordinal].strip()}
+
+
 def find_gpu() -> Gpu:
+    """The GPU that CUDA lists first."""
+    return find_gpus()[0]
+
+
+def find_gpus() -> list[Gpu]:
     """Raises CiqError, with the reason, if there is none. No context is created."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
@@ -146,13 +167,16 @@ def find_gpu() -> Gpu:
         call(function, ctypes.byref(result), *arguments)
         return result.value
 
+    def describe(ordinal: int) -> Gpu:
+        device = number("cuDeviceGet", ordinal)
+        name, identifier = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+        call("cuDeviceGetName", name, len(name), device)
+        call("cuDeviceGetUuid_v2", identifier, device)  # Under MIG, that of the instance.
+        major, minor, l2_bytes = (number("cuDeviceGetAttribute", a, device) for a in _ATTRIBUTES)
+        unique = str(uuid.UUID(bytes=identifier.raw))
+        return Gpu(name.value.decode(), unique, f"sm_{major}{minor}", l2_bytes, driver)
+
     call("cuInit", 0)
-    device = number("cuDeviceGet", 0)
-    name, identifier = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
-    call("cuDeviceGetName", name, len(name), device)
-    call("cuDeviceGetUuid_v2", identifier, device)  # Under MIG, that of the instance.
-    major, minor, l2_bytes = (number("cuDeviceGetAttribute", a, device) for a in _ATTRIBUTES)
     version = number("cuDriverGetVersion")
     driver = f"{version // 1000}.{version % 1000 // 10}"
-    unique = str(uuid.UUID(bytes=identifier.raw))
-    return Gpu(name.value.decode(), unique, f"sm_{major}{minor}", l2_bytes, driver)
+    return [describe(ordinal) for ordinal in range(max(1, number("cuDeviceGetCount")))]

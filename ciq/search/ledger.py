@@ -9,7 +9,8 @@ from typing import Any
 
 from ciq.core.space import Genes, Space
 from ciq.core.trial import Trial
-from ciq.execution.pipeline import OutOfTime, Pipeline, completed, then
+from ciq.execution.futures import OutOfTime, completed, then
+from ciq.execution.pipeline import Pipeline
 
 
 class BudgetSpent(Exception):

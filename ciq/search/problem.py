@@ -13,10 +13,12 @@ from pymoo.core.variable import Choice
 from ciq.core.cleanup import temporary_folder
 from ciq.core.errors import CiqError, positive_number, whole_number
 from ciq.core.objective import Objectives
+from ciq.core.site import answered_by
 from ciq.core.space import Genes
 from ciq.core.trial import require_distinct_columns
 from ciq.core.workload import Workload
 from ciq.execution.pipeline import Pipeline
+from ciq.execution.sites import gpu_count, open_site
 from ciq.search.ledger import BudgetSpent, Ledger
 
 FAILED = 1e30
@@ -32,6 +34,7 @@ class TuningProblem(Problem):
     or is not allowed, and 0 otherwise. No configuration is evaluated twice.
 
     The problem owns worker processes, which end with a `with` block, with `close`, or at exit.
+    `gpus` and `ray` are as for `ciq.tune`.
     """
 
     def __init__(
@@ -41,6 +44,8 @@ class TuningProblem(Problem):
         *,
         workers: int | None = None,
         timeout: float | None = None,
+        gpus: int | str | None = None,
+        ray: str | None = None,
     ) -> None:
         if not isinstance(workload, Workload) or isinstance(workload, type):
             raise CiqError(
@@ -48,10 +53,13 @@ class TuningProblem(Problem):
             )
         workers = None if workers is None else whole_number("workers", workers)
         timeout = None if timeout is None else positive_number("timeout", timeout)
+        gpus = gpu_count(gpus)
         with ExitStack() as resources:
             scratch = resources.enter_context(temporary_folder())
-            self._job = job = workload.prepare(objectives, scratch)
-            self._pipeline = Pipeline(job, workers or job.workers, timeout or job.timeout)
+            site = resources.enter_context(open_site(ray))
+            with answered_by(site.ask):
+                self._job = job = workload.prepare(objectives, scratch)
+            self._pipeline = Pipeline(job, site, workers, gpus, timeout or job.timeout)
             resources.callback(self._pipeline.close)
             self._space = space = job.discover(self._pipeline.build_all)
             self._facts = self._pipeline.facts.result()

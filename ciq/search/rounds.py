@@ -11,7 +11,8 @@ from ciq.core.errors import TrialError
 from ciq.core.objective import Objective
 from ciq.core.space import Genes, Space
 from ciq.core.workload import Build, Job
-from ciq.execution.pipeline import Pipeline, settle
+from ciq.execution.futures import settle
+from ciq.execution.pipeline import Pipeline
 
 ROUNDS = 8
 BUILD_ROUNDS = 12

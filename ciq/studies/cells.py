@@ -5,7 +5,7 @@ import json
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel
@@ -115,9 +115,7 @@ class Runner:
             wall_seconds=wall_seconds,
         )
 
-    def tune(
-        self, workload: str, algorithm: str, seed: int, out: Path, workers: int | None
-    ) -> Cell:
+    def tune(self, workload: str, algorithm: str, seed: int, out: Path, **scale: Any) -> Cell:
         """A whole `ciq.tune`, whose confirmed front is the result."""
         subject = self.subjects[workload]
         run = ciq.tune(
@@ -127,8 +125,8 @@ class Runner:
             budget=self.budget,
             seed=seed,
             out=out,
-            workers=workers,
             progress=False,
+            **scale,
         )
         goals, rows = subject.objectives, run._rows
         readings = [

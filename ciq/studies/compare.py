@@ -20,9 +20,10 @@ from ciq.core.errors import CiqError, TrialError, as_path, unknown, whole_number
 from ciq.core.files import read_versioned, write_whole
 from ciq.core.hashing import digest
 from ciq.core.objective import Objectives
+from ciq.core.site import answered_by
 from ciq.core.workload import Workload
-from ciq.execution.pool import Pool
-from ciq.execution.worker import Worker
+from ciq.execution.pool import Caller, Pool
+from ciq.execution.sites import Site, gpu_count, open_site
 from ciq.runs.directory import file_name, new_folder
 from ciq.search.algorithms import create, describe
 from ciq.studies.cells import Cell, Runner, Subject
@@ -45,6 +46,8 @@ def compare(
     objectives: Objectives | Mapping[str, Objectives | None] | None = None,
     out: str | os.PathLike[str] | None = None,
     workers: int | None = None,
+    gpus: int | str | None = None,
+    ray: str | None = None,
     progress: bool = True,
 ) -> Comparison:
     """Run each algorithm on each workload with each seed, and write tables and figures to `out`.
@@ -53,30 +56,49 @@ def compare(
     is their number or a list. `objectives` holds for all workloads, or is a dict by their names.
     Replays run `workers` at a time, by default one for each core. Other workloads run one after
     another through `ciq.tune`, with `workers` builds at once. A search that is already in `out`,
-    with the same data, settings and code of the user's algorithm, is not run again.
+    with the same data, settings and code of the user's algorithm, is not run again. `gpus` and
+    `ray` are as for `ciq.tune`; replays spread over the cluster too.
     """
     budget = whole_number("budget", budget)
     workers = None if workers is None else whole_number("workers", workers)
     seed_list = _seeds(seeds)
-    runner = Runner(_subjects(workloads, objectives), _algorithms(algorithms), budget)
-    folder = new_folder("study") if out is None else as_path("out", out)
-    _claim(folder, runner, seed_list)
+    scale = {"workers": workers, "gpus": gpu_count(gpus), "ray": ray and "auto"}
+    with open_site(ray) as site:
+        with answered_by(site.ask):
+            runner = Runner(_subjects(workloads, objectives), _algorithms(algorithms), budget)
+        folder = new_folder("study") if out is None else as_path("out", out)
+        _claim(folder, runner, seed_list)
+        cells = _complete(runner, _paths(runner, seed_list, folder), site, scale, progress)
+    order = itertools.product(runner.subjects, runner.algorithms, seed_list)
+    comparison = Comparison(folder, runner.subjects, {key: cells[key] for key in order}, budget)
+    write_all(comparison)
+    return comparison
 
+
+def _paths(runner: Runner, seeds: list[int], folder: Path) -> dict[Key, Path]:
+    """The file of each search, in the order in which they run."""
+    budget = runner.budget
     libraries = [ciq.__version__, version("pymoo")]
     prints = {name: fingerprint(algorithm) for name, algorithm in runner.algorithms.items()}
     paths: dict[Key, Path] = {}
     # Seed by seed, so that a machine's drift touches every algorithm alike.
-    for seed, workload, algorithm in itertools.product(seed_list, runner.subjects, prints):
+    for seed, workload, algorithm in itertools.product(seeds, runner.subjects, prints):
         key = digest(runner.subjects[workload].key, prints[algorithm], str(budget), *libraries)
         home = folder / "runs" / file_name(workload) / file_name(algorithm)
         paths[workload, algorithm, seed] = home / f"{seed}-{key[:12]}.json"
+    return paths
 
+
+def _complete(
+    runner: Runner, paths: dict[Key, Path], site: Site, scale: dict[str, Any], progress: bool
+) -> dict[Key, Cell]:
+    """Every search, from its file or run now."""
     cells = {key: cell for key, path in paths.items() if (cell := _load(path))}
     missing = {key: path for key, path in paths.items() if key not in cells}
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with (
         Progress(*columns, console=Console(stderr=True), disable=not progress) as bar,
-        contextlib.closing(_run(runner, missing, workers)) as results,
+        contextlib.closing(_run(runner, missing, site, scale)) as results,
     ):
         task = bar.add_task("Searching", total=len(paths), completed=len(cells))
         for done, cell in results:
@@ -84,23 +106,20 @@ def compare(
             write_whole(paths[done], cell.model_dump_json())
             cells[done] = cell
             bar.advance(task)
-    order = itertools.product(runner.subjects, runner.algorithms, seed_list)
-    comparison = Comparison(folder, runner.subjects, {key: cells[key] for key in order}, budget)
-    write_all(comparison)
-    return comparison
+    return cells
 
 
 def _run(
-    runner: Runner, paths: dict[Key, Path], workers: int | None
+    runner: Runner, paths: dict[Key, Path], site: Site, scale: dict[str, Any]
 ) -> Generator[tuple[Key, Cell], None, None]:
     replays = [key for key in paths if runner.subjects[key[0]].in_process]
-    size = min(workers or len(os.sched_getaffinity(0)), len(replays))
-    if size > 1:
+    size = min(scale["workers"] or site.cores(len(os.sched_getaffinity(0))), len(replays))
+    pooled = size > (0 if scale["ray"] else 1)
+    if pooled:
         subjects = {name: s for name, s in runner.subjects.items() if s.in_process}
-        with contextlib.closing(
-            Pool(Runner(subjects, runner.algorithms, runner.budget), size)
-        ) as p:
-            futures = {p.submit(_replay(key)): key for key in replays}
+        workers = site.workers(Runner(subjects, runner.algorithms, runner.budget), size)
+        with contextlib.closing(Pool(workers)) as pool:
+            futures = {pool.submit(_replay(key)): key for key in replays}
             for future in as_completed(futures):
                 with _blaming(key := futures[future]):
                     cell = future.result()
@@ -108,15 +127,15 @@ def _run(
     for key, path in paths.items():
         with _blaming(key):
             if not runner.subjects[key[0]].in_process:
-                cell = runner.tune(*key, path.with_suffix(""), workers)
-            elif size == 1:
+                cell = runner.tune(*key, path.with_suffix(""), **scale)
+            elif not pooled:
                 cell = runner.replay(*key)
             else:
                 continue
         yield key, cell
 
 
-def _replay(key: Key) -> Callable[[Worker], Cell]:
+def _replay(key: Key) -> Callable[[Caller], Cell]:
     return lambda worker: worker.call("replay", key, _NO_LIMIT)
 
 

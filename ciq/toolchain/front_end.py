@@ -9,6 +9,7 @@ from ciq.core.errors import CiqError
 from ciq.source.text import Text
 from ciq.toolchain.cache import StageCache
 from ciq.toolchain.locate import Tool
+from ciq.toolchain.travel import Parcel
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,9 @@ class FrontEnd(Protocol):
 
     def ptxas_options(self, options: Sequence[str]) -> list[str]:
         """What the base flags and `options` mean for ptxas."""
+
+    def parcel(self) -> Parcel:
+        """What another machine needs to compile alike."""
 
 
 def read_file(path: Path) -> bytes:

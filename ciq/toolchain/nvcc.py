@@ -4,10 +4,12 @@
 cache each stage, and edit the preprocessed source between them without touching the user's files.
 """
 
+import os
 import re
 import shlex
 import uuid
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from ciq.core.cleanup import temporary_folder
@@ -18,10 +20,13 @@ from ciq.toolchain.cache import StageCache
 from ciq.toolchain.dry_run import WORK, Route, dry_run, options_of, value_of
 from ciq.toolchain.front_end import Ptx, Unit, read_file
 from ciq.toolchain.locate import Tool, tool
+from ciq.toolchain.nvrtc import gather
 from ciq.toolchain.process import run
+from ciq.toolchain.travel import Parcel, same_tool, under
 
 _UNIT = "unit.ii"
 _OF_THE_SYSTEM = (Path("/usr/include"), Path("/usr/local/include"))
+_ABSOLUTE = re.compile(r"(^-I|^-isystem|^|[=,])(/[^,]*)")  # A path within an argument.
 
 
 def cubin_arguments(source: Path, arch: str, flags: Sequence[str]) -> list[str]:
@@ -103,6 +108,17 @@ class Nvcc:
     def ptxas_options(self, options: Sequence[str]) -> list[str]:
         return options_of(self._route(options).assemble)
 
+    def parcel(self) -> Parcel:
+        """It has the files read so far, and those that other macros may lead to."""
+        source, arch = self._target
+        own = [f for f in self._named if not any(map(f.is_relative_to, self._toolkit))]
+        files: dict[str, bytes] = {}
+        for name in (str(source), *self._hashes):
+            if (path := os.path.normpath(self._cwd / name)) not in files:
+                files |= gather(Path(path), own)
+        settings = Tool(self.path, self.version), self._arguments, source, arch, self._cwd
+        return Parcel(partial(_arrive, *settings), files, [self._cwd, *own])
+
     def _route(self, options: Sequence[str]) -> Route:
         key = tuple(options)
         if key not in self._routes:
@@ -127,3 +143,15 @@ class Nvcc:
         if any(map(path.is_relative_to, self._toolkit)):
             return False
         return not system or any(map(path.is_relative_to, self._named))
+
+
+def _arrive(
+    nvcc: Tool, arguments: list[str], source: Path, arch: str, cwd: Path, root: Path
+) -> Nvcc:
+    def moved(match: re.Match[str]) -> str:
+        copy = under(root, match[2])
+        return match[1] + str(copy) if copy.exists() else match[0]
+
+    arguments = [word if word[:2] == "-D" else _ABSOLUTE.sub(moved, word) for word in arguments]
+    arguments += ["-Xcompiler", f"-fmacro-prefix-map={root}="]  # __FILE__ stays as it was.
+    return Nvcc(same_tool("nvcc", nvcc), arguments, under(root, source), arch, under(root, cwd))

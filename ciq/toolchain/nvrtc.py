@@ -16,6 +16,7 @@ from ciq.toolchain.cache import StageCache
 from ciq.toolchain.front_end import Ptx, Unit, include_folders, read_file, split_ptxas_flags
 from ciq.toolchain.locate import INSTALL_HINT, Tool, installed, release
 from ciq.toolchain.nvrtc_library import compile_file, version
+from ciq.toolchain.travel import Parcel, same_tool
 
 _BOM = b"\xef\xbb\xbf"
 
@@ -96,3 +97,14 @@ class Nvrtc:
 
     def ptxas_options(self, options: Sequence[str]) -> list[str]:
         return [f"-arch={self._arch}", "-m64", *split_ptxas_flags([*self._flags, *options])[1]]
+
+    def parcel(self) -> Parcel:
+        return Parcel(self._arrive)  # It holds the user's files already.
+
+    def _arrive(self, root: Path) -> "Nvrtc":
+        if (found := version()) != self.version:
+            wanted = f"NVRTC {self.version} is needed, as where the search started"
+            raise CiqError(f"{wanted}; it has {found or 'none'}")
+        self.ptxas = same_tool("ptxas", self.ptxas)
+        self._toolkit = toolkit_folders(self.ptxas)
+        return self

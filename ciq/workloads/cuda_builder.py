@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from ciq.measure.bench import Runnable
 from ciq.measure.hardware import Dim3, Launch
 from ciq.ptx import names
 from ciq.ptx.module import Module
+from ciq.workloads.cuda_travel import TravellingBuilder
 
 Launches = Callable[[dict[str, Any]], tuple[Dim3 | None, tuple[Launch, ...]]]
 
@@ -31,6 +32,11 @@ class CudaBuilder:
     launches: Launches
     constants: Mapping[str, Any]
     default_launches: tuple[Launch, ...]
+    base: Config = field(default_factory=dict)
+    """The default configuration."""
+
+    def portable(self) -> TravellingBuilder:
+        return TravellingBuilder(self)
 
     def build(self, config: Config, fresh: bool) -> Build:
         try:

@@ -65,7 +65,9 @@ class CudaJob(Job):
         self._compiler.limit = max(_LEAST_LIMIT, _SLOWEST_COMPILE * seconds)
         self.timeout = max(self.timeout, 10 * self._compiler.limit)
         self.name = names.unqualified(self._default.entry)
-        self.builder = CudaBuilder(self._compiler, spec._launches, spec._constants, launches)
+        self.builder = CudaBuilder(
+            self._compiler, spec._launches, spec._constants, launches, self._base
+        )
         default = self.builder.package(self._default, launches)
         self._launches = launches
         self._signature = self._read_signature()
@@ -144,6 +146,8 @@ class CudaJob(Job):
         parameters = by_site(config, PARAMETER)
         block = self._spec._launches(parameters)[0]
         compiled = self._compiler.compile(config, block)
+        if build.machine_code and build.machine_code.partition("+")[0] != compiled.machine_code:
+            raise CiqError("the machine code that was measured cannot be built again here")
         settings = []
         for control in space.controls:
             if control.optional and control.key in config:
@@ -164,7 +168,7 @@ class CudaJob(Job):
             "promises": promises,
             "machine_code": compiled.machine_code,
         }
-        return Shipment(fields, {".cubin": build.artifact.cubin})
+        return Shipment(fields, {".cubin": compiled.cubin})
 
     def _objectives(self, given: Objectives | None) -> tuple[Objective, ...]:
         if given is None:

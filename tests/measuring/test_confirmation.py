@@ -12,7 +12,7 @@ from ciq.core.objective import as_objectives
 from ciq.core.space import Space, option, parameter
 from ciq.core.trial import Outcome, Trial
 from ciq.core.workload import Build
-from ciq.execution.pipeline import completed
+from ciq.execution.futures import completed
 from ciq.search.confirm import confirm
 from ciq.search.rounds import Contender, Referee
 from ciq.search.shrink import shrink

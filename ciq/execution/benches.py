@@ -1,0 +1,183 @@
+"""The exclusive stage, on one GPU or several.
+
+Cards of one model still differ by a few percent. So each of several GPUs measures the default
+build, and its readings in a search are scaled by how that compares with the first GPU's. Confirming
+readings are never scaled: they all come from one GPU.
+"""
+
+import itertools
+import logging
+import math
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import CancelledError, Future
+from typing import Any
+
+from ciq.core.conditions import GPU_INDEX
+from ciq.core.errors import CiqError, KilledError, SpoiltError, TrialError
+from ciq.core.workload import Build
+from ciq.execution.futures import OutOfTime
+from ciq.execution.pool import Caller, Lost, Pool
+from ciq.execution.worker import START_SECONDS
+
+Values = dict[str, float]
+Card = dict[str, Any]
+"""A GPU for the record, with the default's readings there as its "baseline"."""
+
+_log = logging.getLogger("ciq")
+
+
+def _finite(values: Values) -> Values:
+    for name, value in values.items():
+        if not math.isfinite(value):
+            raise TrialError("error", f"its {name} was measured as {value}")
+    return {name: float(value) for name, value in values.items()}
+
+
+class _Seat:
+    """A measurer's worker. `number` is the place of its GPU among those of this call."""
+
+    def __init__(self, worker: Caller) -> None:
+        self.worker = worker
+        self.lock = threading.RLock()
+        self.ready = False
+        self.number = 0
+
+    def stop(self) -> None:
+        with self.lock:
+            self.worker.stop()
+
+    def close(self) -> None:
+        self.worker.close()
+
+
+class Benches:
+    """With `several`, readings may come from more than one GPU."""
+
+    def __init__(self, workers: Sequence[Caller], several: bool, timeout: float) -> None:
+        self._several = several
+        self._timeout = timeout
+        self._lock = threading.Lock()
+        self._earlier: list[Card] = []
+        self._cards: list[Card] = []
+        self._failure: BaseException | None = None
+        self._confirmer: int | None = None
+        self.moves = 0
+        """How often the confirming readings have gone to another GPU."""
+        self.facts: Future[dict[str, Any]] = Future()
+        self._seats = [_Seat(worker) for worker in workers]
+        self._home = self._seats[0]
+        self._searching = Pool(self._seats, self._prepare)
+        self._confirming = Pool(self._seats[:1])  # One thread, so that turns keep their order.
+
+    @property
+    def busy_seconds(self) -> float:
+        return self._searching.busy_seconds + self._confirming.busy_seconds
+
+    @property
+    def cards(self) -> list[Card]:
+        """Every GPU that has had a part in the search, by GPU_INDEX."""
+        return self._earlier + self._cards
+
+    @property
+    def confirmer(self) -> int | None:
+        """The index of the card that takes the confirming readings."""
+        known = self._several and self._confirmer is not None
+        return len(self._earlier) + (self._confirmer or 0) if known else None
+
+    def restore(self, cards: list[Card]) -> None:
+        """Take over the GPUs of an earlier part of the same search, and with them its scale."""
+        self._earlier = list(cards)
+
+    def search(self, build: Build, deadline: float) -> Future[Values]:
+        def task(seat: _Seat) -> Values:
+            if time.monotonic() > deadline:
+                raise OutOfTime
+            values, number = self._measure(seat, build, False)
+            return self._scaled(values, len(self._earlier) + number) if self._several else values
+
+        return self._searching.submit(task)
+
+    def confirm(self, build: Build) -> Future[Values]:
+        def task(_: _Seat) -> Values:
+            seats = sorted([self._home, *self._seats], key=lambda seat: not seat.ready)
+            self._home = next(filter(self._settle, itertools.cycle(seats)))
+            values, number = self._measure(self._home, build, True)
+            self.moves += self._confirmer not in (None, number)
+            self._confirmer = number
+            return values
+
+        return self._confirming.submit(task)
+
+    def close(self) -> None:
+        self._fail(CancelledError())
+        self._searching.close()
+        self._confirming.close()
+
+    def _prepare(self, seat: _Seat) -> None:
+        """Wait until a seat has its GPU. An error is kept for the tasks to raise."""
+        try:
+            while not self._settle(seat):
+                pass
+        except BaseException as error:
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        with self._lock:
+            self._failure = self._failure or error
+            if not self.facts.done():
+                self.facts.set_exception(error)
+
+    def _settle(self, seat: _Seat) -> bool:
+        """Whether a seat is ready, after a moment's wait for a GPU if it has none."""
+        if self._failure is not None:
+            raise self._failure
+        with seat.lock:
+            try:
+                if not seat.ready and seat.worker.placed():
+                    self._enrol(seat)
+            except Lost:
+                pass
+            return seat.ready
+
+    def _enrol(self, seat: _Seat) -> None:
+        facts = seat.worker.start()
+        try:
+            baseline = self._several and _finite(seat.worker.call("baseline", (), START_SECONDS))
+        except TrialError as error:
+            raise CiqError(f"the default build failed: {error.reason}") from None
+        with self._lock:
+            if baseline:
+                seat.number = len(self._cards)
+                self._cards.append(facts["gpu"] | {"baseline": baseline})
+            seat.ready = True
+            if not self.facts.done():
+                self.facts.set_result(facts)
+
+    def _measure(self, seat: _Seat, build: Build, confirming: bool) -> tuple[Values, int]:
+        def attempt() -> Values:
+            if confirming:  # New inputs and their reference are not on a trial's clock.
+                seat.worker.call("renew", (), START_SECONDS)
+            return _finite(seat.worker.call("measure", (build, confirming), self._timeout))
+
+        with seat.lock:
+            if not self._settle(seat):
+                raise Lost
+            try:
+                try:
+                    return attempt(), seat.number
+                except (SpoiltError, KilledError):
+                    return attempt(), seat.number  # In a new process, where the blame is certain.
+            except Lost:
+                seat.ready = False
+                left = sum(other.ready for other in self._seats)
+                rest = f"{left} left" if left else "waiting for another"
+                _log.warning("A GPU was lost; %s", rest)
+                raise
+
+    def _scaled(self, values: Values, index: int) -> Values:
+        cards = self.cards
+        first, own = cards[0]["baseline"], cards[index]["baseline"]
+        scaled = {name: values[name] * (first[name] / own[name]) for name in values.keys() & own}
+        return values | scaled | {GPU_INDEX: index}

@@ -1,0 +1,279 @@
+"""A Ray cluster: builds are CPU tasks, and each GPU has one measuring actor."""
+
+import contextlib
+import logging
+import pickle
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from pathlib import Path
+from typing import Any, Self
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ciq.core.errors import CiqError, KilledError, TrialError
+from ciq.core.workload import GpuMeasurer, Measurer
+from ciq.execution import host, pickling
+from ciq.execution.host import Homeless, Host, Keeper, Luggage
+from ciq.execution.pool import Caller, Lost
+
+_POLL_SECONDS = 0.2
+_CONNECT_SECONDS = 10
+_MOST_LOSSES = 20  # Of one call. Nodes that are lost that often are being brought down by it.
+_MODEL = "accelerator_type:"
+
+
+def _task(luggage: Luggage, folders: dict[str, Path], niceness: int, *call: Any) -> Any:
+    node = ray.get_runtime_context().get_node_id()
+    return host.task(luggage, node, folders.get(node), niceness, *call)
+
+
+def _answer(question: bytes) -> Any:
+    try:
+        return pickle.loads(question)()
+    except CiqError as error:
+        return error
+
+
+@contextlib.contextmanager
+def connected(address: str) -> Iterator["Cluster"]:
+    """A connection that the user has made is used, and left open."""
+    with contextlib.ExitStack() as stack:
+        if not ray.is_initialized():
+            _connect(address)
+            stack.callback(ray.shutdown)
+        elif address not in ("auto", current := ray.get_runtime_context().gcs_address):
+            raise CiqError(f'Ray is already connected to {current}; use it with ray="auto"')
+        yield stack.enter_context(contextlib.closing(Cluster()))
+
+
+def _connect(address: str) -> None:
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        if address != "auto":  # Ray itself would keep trying for many minutes.
+            name, _, port = address.rpartition(":")
+            socket.create_connection((name.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, RuntimeError, ValueError, OverflowError, RayError) as error:
+        raise CiqError(f"cannot connect to the Ray cluster at {address}: {error}") from None
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # Ray's own would not let a search save.
+
+
+def _result(reference: Any, closed: threading.Event) -> Any:
+    """What a task or an actor returned. Raises Lost if its node or its process went away."""
+    try:
+        while not closed.is_set():
+            if ray.wait([reference], timeout=_POLL_SECONDS, fetch_local=False)[0]:
+                reply = ray.get(reference)
+                if isinstance(reply, CiqError | TrialError):
+                    raise reply
+                return reply
+    except RayTaskError as error:
+        raise _unfit(error.cause) from None
+    except RayError as error:
+        if getattr(error, "actor_init_failed", False):
+            raise _unfit(error) from None
+        raise Lost(str(error)) from None
+    raise CancelledError
+
+
+def _unfit(error: BaseException) -> CiqError:
+    last = str(error).strip().rpartition("\n")[2]
+    return CiqError(f"a node of the Ray cluster cannot run ciq ({last}); install it on each one")
+
+
+def _luggage(service: object) -> Any:
+    return ray.put(Luggage(pickling.dumps(service, abroad=True)))
+
+
+class Cluster:
+    """The site of a search on Ray. It keeps a folder on each node that builds."""
+
+    moves = True
+
+    def __init__(self) -> None:
+        self._nodes = [node for node in ray.nodes() if node["Alive"]]
+        self._task = ray.remote(num_cpus=1, max_retries=0)(_task)
+        self._keepers: dict[str, tuple[Any, Path]] = {}
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+
+    def ask(self, question: Callable[[], Any]) -> Any:
+        if not self._total("GPU"):
+            raise CiqError("the Ray cluster has none")
+        answer = ray.remote(num_cpus=0, num_gpus=1, max_retries=_MOST_LOSSES)(_answer)
+        reference = answer.remote(pickling.dumps(question, abroad=True))
+        try:
+            return _result(reference, self._closed)
+        except Lost as error:
+            raise CiqError(f"no GPU of the Ray cluster answers: {error}") from None
+        finally:
+            ray.cancel(reference)
+
+    def cores(self, preferred: int) -> int:
+        if not self._total("CPU"):
+            raise CiqError("the Ray cluster has no CPUs; wait until its nodes have joined")
+        return self._total("CPU")
+
+    def workers(self, service: object, count: int, niceness: int = 0) -> list[Caller]:
+        luggage = _luggage(getattr(service, "portable", lambda: service)())
+        return [_Tasks(self, luggage, niceness, threading.Event()) for _ in range(count)]
+
+    def measurers(self, measurer: Measurer, gpus: int | str | None) -> list[Caller]:
+        if not isinstance(measurer, GpuMeasurer):
+            raise CiqError("this kind of workload runs on one machine only; leave out ray")
+        models = {r for node in self._nodes for r in node["Resources"] if r.startswith(_MODEL)}
+        if len(models) > 1:
+            names = " and ".join(sorted(model.removeprefix(_MODEL) for model in models))
+            raise CiqError(f"the Ray cluster mixes {names} GPUs, whose results do not compare")
+        total = self._total("GPU")
+        if isinstance(gpus, int) and gpus > total:
+            raise CiqError(f"{gpus} GPUs are asked for, but the Ray cluster has {total}")
+        luggage = _luggage(measurer)
+        return [_Actor(luggage) for _ in range(gpus if isinstance(gpus, int) else total)]
+
+    def close(self) -> None:
+        """The folders go with their keepers, and the workers on the nodes with the folders."""
+        self._closed.set()
+        with self._lock:
+            while self._keepers:
+                ray.kill(self._keepers.popitem()[1][0])
+
+    def largest_node(self) -> str:
+        return max(self._nodes, key=lambda node: node["Resources"].get("CPU", 0))["NodeID"]
+
+    def replace_largest_node(self) -> None:
+        alive = [node for node in ray.nodes() if node["Alive"]]
+        if self.largest_node() not in {node["NodeID"] for node in alive}:
+            self._nodes = alive
+
+    def run(self, luggage: Any, node: str | None, closed: threading.Event, *call: Any) -> Any:
+        """One call as a task, on `node` if that is given and alive. Raises Lost."""
+        task = self._task
+        if node is not None:
+            task = task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True))
+        while True:
+            folders = {node: kept[1] for node, kept in self._keepers.copy().items()}
+            reference = task.remote(luggage, folders, *call)
+            try:
+                reply = _result(reference, closed)
+            except CancelledError:
+                ray.cancel(reference)
+                raise
+            if not isinstance(reply, Homeless):
+                return reply
+            self._house(reply.node, folders.get(reply.node))
+
+    def _house(self, node: str, gone: Path | None) -> None:
+        """Give a node its folder, unless another thread has done so since `gone` was tried."""
+        with self._lock:
+            if node in self._keepers:
+                if self._keepers[node][1] != gone:
+                    return
+                ray.kill(self._keepers.pop(node)[0])
+            place = NodeAffinitySchedulingStrategy(node, soft=False)
+            keeper = ray.remote(num_cpus=0, scheduling_strategy=place)(Keeper).remote()
+            self._keepers[node] = keeper, _result(keeper.folder.remote(), self._closed)
+
+    def _total(self, resource: str) -> int:
+        return int(sum(node["Resources"].get(resource, 0) for node in self._nodes))
+
+
+class _Tasks:
+    """Runs each call as a task on any node, and again if that node is lost."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        luggage: Any,
+        niceness: int,
+        closed: threading.Event,
+        anchored: bool = False,
+    ) -> None:
+        self._cluster = cluster
+        self._luggage = luggage
+        self._niceness = niceness
+        self._closed = closed
+        self._anchored = anchored
+
+    def anchored(self) -> Self:
+        return type(self)(self._cluster, self._luggage, self._niceness, self._closed, True)
+
+    def placed(self) -> bool:
+        return True
+
+    def start(self) -> Any:
+        return self.call("", (), 0)
+
+    def call(self, method: str, arguments: tuple[Any, ...], timeout: float) -> Any:
+        killed = False
+        for _ in range(_MOST_LOSSES):
+            node = self._cluster.largest_node() if self._anchored else None
+            call = self._niceness, method, arguments, timeout
+            try:
+                return self._cluster.run(self._luggage, node, self._closed, *call)
+            except KilledError:  # A node that is shutting down may still report that.
+                if killed:
+                    raise
+                killed = True
+            except Lost as error:
+                reason = str(error)
+                self._cluster.replace_largest_node()
+        raise CiqError(f"Ray lost one trial {_MOST_LOSSES} times, the last with: {reason}")
+
+    def stop(self) -> None:
+        """It holds nothing between calls."""
+
+    def close(self) -> None:
+        self._closed.set()
+
+
+class _Actor:
+    """A worker beside one GPU. When that is lost, it waits for Ray to find it another."""
+
+    def __init__(self, luggage: Any) -> None:
+        self._luggage = luggage
+        self._actor: Any = None
+        self._starting: Any = None
+        self._greeting: Any = None
+        self._closed = threading.Event()
+
+    def anchored(self) -> Self:
+        return self
+
+    def placed(self) -> bool:
+        if self._closed.is_set():
+            raise CancelledError
+        if self._actor is None:
+            self._actor = ray.remote(num_cpus=0, num_gpus=1)(Host).remote(self._luggage)
+            self._starting, self._greeting = self._actor.call.remote("", (), 0), None
+        return bool(ray.wait([self._starting], timeout=_POLL_SECONDS, fetch_local=False)[0])
+
+    def start(self) -> Any:
+        self._greeting = self._greeting or self._wait(self._starting)
+        return self._greeting
+
+    def call(self, method: str, arguments: tuple[Any, ...], timeout: float) -> Any:
+        return self._wait(self._actor.call.remote(method, arguments, timeout))
+
+    def stop(self) -> None:
+        if (actor := self._actor) is not None:
+            ray.kill(actor)
+
+    def close(self) -> None:
+        self._closed.set()
+        self.stop()
+
+    def _wait(self, reference: Any) -> Any:
+        try:
+            return _result(reference, self._closed)
+        except Lost:
+            self.stop()
+            self._actor = None
+            raise
