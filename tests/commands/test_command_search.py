@@ -168,7 +168,7 @@ def test_a_build_that_cannot_be_repeated_claims_no_hash_and_ships_its_files():
 
 
 def test_compile_time_is_the_cpu_time_of_all_that_the_build_runs():
-    spin = "(ulimit -t 1; i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done)"
+    spin = "(i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done)"
     job = prepared(scripted("true", build=f"case $1 in 1) sleep 0.5;; 2) {spin};; esac"))
     asleep, busy = (evaluate(job, n=n)["compile_time"] for n in (1, 2))
     assert asleep < min(busy, 0.25)
@@ -178,3 +178,15 @@ def test_the_record_is_json_that_names_the_commands():
     identity = json.loads(json.dumps(prepared(compiled(["-O{n}"], {"n": [0]})).identity()))
     assert identity["build"] == [["gcc", "-O{n}", "program.c", "-o", "{out}/app"]]
     assert set(identity["file"]) == {"gcc", "program.c"}
+
+
+def test_what_is_appended_to_a_program_is_part_of_it():
+    Path("out").mkdir()
+    shutil.copy(shutil.which("true"), "out/app")
+    before = built.read(Path("out"))
+    with open("out/app", "ab") as file:
+        file.write(b"payload")
+    after = built.read(Path("out"))
+    assert (after.digest != before.digest, after.size - before.size) == (True, 7)
+    Path("out/app").write_bytes(Path("out/app").read_bytes()[:200])  # No longer valid ELF.
+    assert built.read(Path("out")).size == 200

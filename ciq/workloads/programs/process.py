@@ -122,12 +122,12 @@ def supervised(cwd: Path, out: Path) -> Iterator[Supervisor]:
 
 
 def bytes_in(folder: Path) -> int:
-    """The room that the files under a folder take on their disk."""
+    """The size of the files under a folder."""
     total = 0
     for parent, _, names in os.walk(folder):
         for name in names:
             with contextlib.suppress(OSError):
-                total += 512 * os.lstat(os.path.join(parent, name)).st_blocks
+                total += os.lstat(os.path.join(parent, name)).st_size
     return total
 
 
