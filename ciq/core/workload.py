@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -116,6 +117,10 @@ class Job(ABC):
 
     def seed(self, seed: int) -> None:  # noqa: B027
         """Take the seed of the search, for what the job itself leaves to chance."""
+
+    def turn(self, measuring: bool) -> AbstractContextManager[None]:
+        """Held around each build and each measurement. Waiting for it is not on a trial's clock."""
+        return nullcontext()
 
     def pack(self, config: Config) -> Config:
         """A configuration in the form that the builder takes, which plain pickle can carry."""

@@ -10,8 +10,9 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
+from contextlib import AbstractContextManager
 from typing import Any
 
 from ciq.core.conditions import GPU_INDEX
@@ -55,7 +56,14 @@ class _Seat:
 class Benches:
     """With `several`, readings may come from more than one GPU."""
 
-    def __init__(self, workers: Sequence[Caller], several: bool, timeout: float) -> None:
+    def __init__(
+        self,
+        workers: Sequence[Caller],
+        several: bool,
+        timeout: float,
+        turn: Callable[[bool], AbstractContextManager[None]],
+    ) -> None:
+        self._turn = turn
         self._several = several
         self._timeout = timeout
         self._lock = threading.Lock()
@@ -159,7 +167,8 @@ class Benches:
         def attempt() -> Values:
             if confirming:  # New inputs and their reference are not on a trial's clock.
                 seat.worker.call("renew", (), START_SECONDS)
-            return _finite(seat.worker.call("measure", (build, confirming), self._timeout))
+            with self._turn(True):
+                return _finite(seat.worker.call("measure", (build, confirming), self._timeout))
 
         with seat.lock:
             if not self._settle(seat):

@@ -56,7 +56,7 @@ class Pipeline:
         else:
             self._builders = Pool(site.workers(job.builder, self.workers, niceness))
         several = site.moves or len(measurers) > 1
-        self.benches = Benches(measurers, several, timeout) if measurers else None
+        self.benches = Benches(measurers, several, timeout, job.turn) if measurers else None
         self.facts: Future[dict[str, Any]] = self.benches.facts if self.benches else completed({})
         """What the measurer found when it started, which it does while the space is probed."""
 
@@ -102,7 +102,8 @@ class Pipeline:
             if time.monotonic() > deadline:
                 raise OutOfTime
             worker = worker.anchored() if fresh else worker  # Its cost is to be compared.
-            return worker.call("build", (self._job.pack(config), fresh), self.timeout)
+            with self._job.turn(False):
+                return worker.call("build", (self._job.pack(config), fresh), self.timeout)
 
         return self._builders.submit(task)
 

@@ -89,7 +89,7 @@ def _remove_stale_points(directory: Directory) -> None:
     record = directory.record
     current = {finalist.acf for finalist in record.finalists} | set(record.unconfirmed.values())
     stem = rf"{re.escape(file_name(record.name))}-(?:default|\d{{4,}}(?:-unconfirmed)?)"
-    ours = re.compile(rf"\.?({stem})(?:\.acf\.json|\.cubin)(\.partial)?")
+    ours = re.compile(rf"\.?({stem})(?:\.acf\.json|\.cubin|\.sh|\.tar)(\.partial)?")
     for path in (directory.folder / FRONT).glob("*"):
         match = ours.fullmatch(path.name)
         if match and (match[2] or f"{FRONT}/{match[1]}{ACF_SUFFIX}" not in current):

@@ -77,7 +77,8 @@ def dry_run(nvcc: Path, arguments: Sequence[str], cwd: Path) -> DryRun:
     env, commands, rules = {}, [], []
     for line in listing.output.splitlines():
         if assignment := _ASSIGNMENT.fullmatch(line[3:]) if line.startswith("#$ ") else None:
-            env[assignment[1]] = assignment[2].strip()
+            if not assignment[1].startswith("NVCC_"):  # The user's own, echoed within quotes.
+                env[assignment[1]] = assignment[2].strip()
         elif line.startswith(_RULES):
             rules.append(line.removeprefix(_RULES).strip())
         elif line.startswith("#$ ") and not line.startswith(("#$ rm ", "#$ --")):

@@ -76,6 +76,13 @@ def test_builds_overlap_each_other_but_never_a_run():
     assert seen == {(), ("run",), ("build",), ("build", "build")}
 
 
+def test_waiting_for_a_run_that_hangs_is_no_time_out():
+    workload = scripted("[ $1 != 1 ] || sleep 60", {"n": range(6)}, build="[ $1 = 1 ] || sleep 0.3")
+    with ciq.TuningProblem(workload, timeout=3, workers=2) as problem:
+        trials = [problem._ledger.request((n,)) for n in range(1, 6)]
+        assert [trial.result().outcome.status for trial in trials] == ["timeout", *["ok"] * 4]
+
+
 def test_output_without_end_is_cut_off_in_a_build_and_in_a_file(monkeypatch):
     run = '[ $1 != 2 ] || while :; do head -c 1000000 /dev/zero >> "$0/big"; sleep 0.01; done'
     job = prepared(scripted(run, build="[ $1 != 1 ] || yes >&2"))

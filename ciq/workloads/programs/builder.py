@@ -14,7 +14,6 @@ from ciq.workloads.programs.process import supervised
 from ciq.workloads.programs.sources import Sources
 from ciq.workloads.programs.store import Built, Store
 from ciq.workloads.programs.template import Line, Template
-from ciq.workloads.programs.turns import Turns
 
 _KEY_DIGITS = 24
 
@@ -43,14 +42,12 @@ class ProgramBuilder:
     cwd: Path
     sources: Sources
     store: Store
-    turns: Turns
     reproducible: bool = True
     """Whether the same commands give the same program, so that its hash can stand for it."""
 
     def build(self, config: Config, fresh: bool) -> Build:
         plan = self.plan(config)
-        with self.turns.take(alone=False):
-            built = self.afresh(plan) if fresh else self.stored(plan)
+        built = self.afresh(plan) if fresh else self.stored(plan)
         self.sources.require_unchanged()
         code, default = built.contents.digest, self.plan(self.default)
         if (plan.run, plan.check) != (default.run, default.check):

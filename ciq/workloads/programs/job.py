@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,6 +42,7 @@ class CommandJob(Job):
         self._spec = spec
         self.objectives = objectives
         self.notes = []
+        self._turns = Turns(scratch)
         self.workers = len(os.sched_getaffinity(0))
         wanted = {objective.name for objective in objectives}
         self.built_objectives = frozenset(wanted & {"compile_time"})
@@ -55,7 +57,6 @@ class CommandJob(Job):
             spec._cwd,
             Sources(spec._cwd, self._lines(), spec._sources),
             Store(scratch / "programs"),
-            Turns(scratch),
         )
         function = None if isinstance(check, Template) else check
         self.measurer = Runner(self.builder, spec._metrics, function, gpu=self._gpu)
@@ -67,6 +68,9 @@ class CommandJob(Job):
 
     def discover(self, build_all: BuildAll) -> Space:
         return self._spec._space
+
+    def turn(self, measuring: bool) -> AbstractContextManager[None]:
+        return self._turns.take(alone=measuring)
 
     def identity(self) -> dict[str, Any]:
         spec, check = self._spec, self._spec._check

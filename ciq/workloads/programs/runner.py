@@ -37,7 +37,6 @@ class Runner:
     def measure(self, build: Build, confirming: bool) -> dict[str, float]:
         program, builder = build.artifact, self.builder
         with (
-            builder.turns.take(alone=True),
             builder.store.lent(program.key, needed_again=confirming) as out,
             supervised(builder.cwd, out) as supervisor,
         ):

@@ -10,7 +10,7 @@ from typing import IO
 
 @dataclass(frozen=True)
 class Turns:
-    """Any number of builds, or one run. The locks are the kernel's, and end with their process.
+    """Any number of builds, or one run. Each caller is a thread that waits for a worker.
 
     A run that waits holds the door, so no new build goes in before it. The builds that gather
     during a run go in together when it ends.
