@@ -26,12 +26,14 @@ HINTS = {
         "L1::no_allocate.L2::256B",
     ),
     "store": ("cg", "cs", "wt", "L1::evict_first", "L1::no_allocate"),
+    "copy": ("L2::128B", "L2::256B"),
 }
 
 CALLS = ">"
 """Joins the statements of a place: the kernel's own first, and last the one with the access."""
 
-_KINDS = {"ld": "load", "st": "store"}
+_KINDS = {"ld": "load", "st": "store", "cp": "copy"}
+_OPCODES = ("ld.global.", "st.global.", "cp.async.ca.shared.global", "cp.async.cg.shared.global")
 _AUTHORS_CHOICE = {"ca", "cg", "cs", "lu", "cv", "wb", "wt", "L1", "L2", "weak", "unified"}
 _WEIGHT = 0.6
 
@@ -39,16 +41,18 @@ _WEIGHT = 0.6
 def _accesses(sites: Sites) -> Iterator[tuple[int, str, str, int | None]]:
     """The line, kind, place and parameter of each access that may take a hint.
 
-    Those are the compiler's own plain accesses to `.global`, and `__ldg`. Other inline PTX, generic
-    addresses, volatile and atomic accesses, and accesses that have a hint are left alone.
+    Those are the compiler's own plain accesses to `.global` and copies from it, and `__ldg`. Other
+    inline PTX, generic addresses, volatile and atomic accesses, and accesses that have a hint are
+    left alone.
     """
     parameters = origins(sites.lines, [slot.name for slot in slots(sites.entry)])
     for at, line in enumerate(sites.lines):
-        if not line.opcode.startswith(("ld.global.", "st.global.")):
+        if not line.opcode.startswith(_OPCODES):
             continue
         if line.handwritten and not (".nc." in line.opcode and sites.is_from_a_library(line)):
             continue
         operation, *rest = line.opcode.split(".")
+        rest = rest[2:] if operation == "cp" else rest  # A copy cannot do without these two.
         if {qualifier.partition("::")[0] for qualifier in rest} & (ORDERED | _AUTHORS_CHOICE):
             continue
         calls = CALLS.join(statement.key for statement in reversed(sites.statements(line)))
@@ -97,6 +101,9 @@ def rewrite(config: Config, sites: Sites) -> None:
 
 def _add(line: Line, hint: str) -> None:
     """PTX wants a cache operator before `.nc`, and the other hints after it."""
+    if line.opcode.startswith("cp."):
+        line.set_opcode(f"{line.opcode}.{hint}")
+        return
     operation, space, *rest = line.opcode.split(".")
     parts = hint.split(".")
     operators, levels = ([p for p in parts if ("::" in p) == late] for late in (False, True))

@@ -9,25 +9,34 @@ from collections import Counter
 from ciq.controls.keys import by_site
 from ciq.controls.sites import Sites, heat
 from ciq.core.space import Config, Control, option
-from ciq.ptx.reorder import ORDERS, reorder, stretches
+from ciq.ptx import overlap, reorder
 
 KIND = "schedule"
+ORDERS = (*reorder.ORDERS, *overlap.ORDERS)
 
-_SEARCHED = ORDERS[:6]
+_SEARCHED = reorder.ORDERS[:6]
+_AROUND_ASYNC = (*overlap.ORDERS[:5], *reorder.ORDERS[:4])
 _SHORTEST = 4
 _MOST_SITES = 6
 _WEIGHT = 0.5
 
 
 def discover(sites: Sites) -> list[Control]:
+    """Where the compiler itself has made work asynchronous, orders that overlap it are offered."""
+    pairs = zip(sites.lines, sites.loop_sites, strict=True)
+    overlapping = {site for line, site in pairs if overlap.starts(line) and not line.handwritten}
     work: Counter[str] = Counter()
-    for start, units in stretches(sites.lines):
+    for start, units in reorder.stretches(sites.lines):
         if len(units) >= _SHORTEST:
             work[sites.loop_sites[start]] += len(units) * int(sites.frequencies[start])
     hottest = dict(work.most_common(_MOST_SITES))
     return [
         option(
-            f"{KIND}@{sites.label(site)}", _SEARCHED, "scheduling", _WEIGHT * w, f"{KIND}@{site}"
+            f"{KIND}@{sites.label(site)}",
+            _AROUND_ASYNC if site in overlapping else _SEARCHED,
+            "scheduling",
+            _WEIGHT * w,
+            f"{KIND}@{site}",
         )
         for site, w in heat(work).items()
         if site in hottest
@@ -35,8 +44,10 @@ def discover(sites: Sites) -> list[Control]:
 
 
 def rewrite(config: Config, sites: Sites) -> None:
-    if orders := by_site(config, KIND):
-        places = sites.loop_sites
-        for start, units in list(stretches(sites.lines, lambda at: places[at] in orders)):
-            lines = reorder(units, orders[places[start]])
+    orders = by_site(config, KIND)
+    for method in (reorder, overlap):
+        own = {site: order for site, order in orders.items() if order in method.ORDERS}
+        wanted = [site in own for site in sites.loop_sites]
+        for start, units in list(method.stretches(sites.lines, wanted.__getitem__)) if own else ():
+            lines = method.reorder(units, own[sites.loop_sites[start]])
             sites.lines[start : start + len(lines)] = lines

@@ -24,6 +24,13 @@ class Sites:
         self.outline = outline
         self.lines = body.parse(entry.body)
         self.loops = body.loops(self.lines)
+        if outline is None:  # A loop that only waits for an mbarrier is no site.
+            waits = "mbarrier.try_wait."
+            self.loops = [
+                (first, last)
+                for first, last in self.loops
+                if not (last == first + 2 and self.lines[first + 1].opcode.startswith(waits))
+            ]
 
     def statements(self, line: Line) -> list[Statement]:
         """The user's statement behind an instruction, then those that it was inlined into."""

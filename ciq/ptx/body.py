@@ -20,7 +20,7 @@ class Line:
     """`kind` is instruction, label, directive, open or close.
 
     `source` holds the source line numbers of an instruction: its own, then those of the calls
-    that it was inlined into. `handwritten` marks inline PTX.
+    that it was inlined into. `file` is the number of its own file. `handwritten` marks inline PTX.
     """
 
     kind: str
@@ -30,6 +30,7 @@ class Line:
     operands: str = ""
     source: tuple[int, ...] = ()
     handwritten: bool = False
+    file: int = 0
 
     def set_opcode(self, opcode: str) -> None:
         self.opcode = opcode
@@ -41,7 +42,7 @@ def parse(body: str) -> list[Line]:
     lines: list[Line] = []
     chains: dict[tuple[str, ...], tuple[int, ...]] = {}
     source: tuple[int, ...] = ()
-    handwritten, at, end = False, 1, len(body) - 1
+    handwritten, file, at, end = False, 0, 1, len(body) - 1
     while found := _LINE.match(body, at, end):
         kind = found.lastgroup or ""
         text, at = found[kind], found.end()
@@ -52,12 +53,13 @@ def parse(body: str) -> list[Line]:
             if places := _PLACE.findall(text):
                 callers = chains.get(places[1], (int(places[1][1]),)) if places[1:] else ()
                 source = chains[places[0]] = (int(places[0][1]), *callers)
+                file = int(places[0][0])
         elif kind != "statement":
             lines.append(Line(kind, text))
         elif parts := _INSTRUCTION.fullmatch(without_comments(text) if "/" in text else text):
             guard, opcode, operands = parts.groups("")
             lines.append(
-                Line("instruction", parts[0], guard, opcode, operands, source, handwritten)
+                Line("instruction", parts[0], guard, opcode, operands, source, handwritten, file)
             )
         else:
             lines.append(Line("directive", text))

@@ -16,6 +16,7 @@ _PURE = frozenset(
 _EXCHANGES = frozenset({"shfl", "vote", "redux", "match"})
 _SPACES = frozenset({"global", "shared", "local", "const", "param"})
 _WRITABLE = frozenset({"global", "shared", "local"})
+MEMORY = frozenset(f"<{space}>" for space in _WRITABLE)
 ORDERED = frozenset({"volatile", "relaxed", "acquire", "release", "mmio", "cv", "async", "bulk"})
 """Qualifiers that make an access more than a plain one."""
 
@@ -66,5 +67,5 @@ def _of_opcode(opcode: str) -> tuple[Effects, bool] | None:
     if operation in ("ld", "ldmatrix"):
         return Effects(spaces, none, spaces), True
     if operation in _EXCHANGES:  # Threads pair these up by their order, and may wait in them.
-        return Effects(none, frozenset(f"<{space}>" for space in _WRITABLE)), True
+        return Effects(none, MEMORY), True
     return (Effects(none, none), True) if operation in _PURE else None

@@ -24,6 +24,7 @@ _FUNCTION = re.compile(
     rf"\.(entry|func)\b\s*(?:\.attribute\s*\((?:[^()]|\([^()]*\))*\)\s*)?(?:\([^()]*\)\s*)?({NAME})"
 )
 _LOCATION = re.compile(r"\n[ \t]*\.loc\s[^\n]*")
+_FILE = re.compile(r'\.file\s+(\d+)\s+"(?:.*/)?(.*?)"')
 _NUMBERING = re.compile(r"(?<=\$L__BB)\d+|(?<=__local_depot)\d+|(?<=prototype_)\d+")
 
 
@@ -115,6 +116,12 @@ class Module:
         """The module without its line table."""
         items = (item for item in self.items if item.kind != "debug")
         return Module(tuple(replace(item, body=_LOCATION.sub("", item.body)) for item in items))
+
+    @property
+    def files(self) -> dict[int, str]:
+        """The names of the line table's files, without their folders, by number."""
+        found = (_FILE.match(item.head) for item in self.items if item.kind == "debug")
+        return {int(file[1]): file[2] for file in found if file}
 
 
 def without_comments(text: str) -> str:

@@ -21,9 +21,9 @@ _CARRIERS = {
 
 
 def address(line: Line) -> str:
-    """The register or the symbol in an access's brackets."""
-    found = _ADDRESS.search(line.operands)
-    return found[1] if found else ""
+    """The register or the symbol in an access's brackets; for a copy, that of its source."""
+    found = _ADDRESS.findall(line.operands)
+    return found[-1] if found else ""
 
 
 def origins(lines: Sequence[Line], parameters: Sequence[str]) -> dict[str, int]:

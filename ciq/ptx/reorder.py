@@ -18,6 +18,10 @@ _JITTER_REACH = 24
 _HARMLESS = (".reg", '.pragma "used_bytes_mask')
 
 
+Judge = Callable[[Line], Effects | None]
+"""Gives the effects of a line, or None if it is a fence."""
+
+
 class Unit(NamedTuple):
     """Lines that move together: one instruction, or a `{ }` scope with its own registers."""
 
@@ -26,7 +30,7 @@ class Unit(NamedTuple):
 
 
 def stretches(
-    lines: Sequence[Line], wanted: Callable[[int], bool] = lambda at: True
+    lines: Sequence[Line], wanted: Callable[[int], bool] = lambda at: True, judge: Judge = effects
 ) -> Iterator[tuple[int, list[Unit]]]:
     """Each run of lines with no label, branch or other fence in it, and where it starts.
 
@@ -37,7 +41,7 @@ def stretches(
     while at < len(lines):
         end = _end_of_unit(lines, at)
         group = lines[at:end]
-        if wanted(at) and (found := _effects_of(group)):
+        if wanted(at) and (found := _effects_of(group, judge)):
             units.append(Unit(group, found))
         else:
             if units:
@@ -50,14 +54,24 @@ def stretches(
 
 def reorder(units: Sequence[Unit], order: str) -> list[Line]:
     """The lines of a stretch in another order. The result depends on nothing but the arguments."""
+    return arrange(units, lambda followers: _ranks(units, followers, order))
+
+
+def arrange(
+    units: Sequence[Unit], rank: Callable[[list[list[int]]], Sequence[float]]
+) -> list[Line]:
+    """Of the units that are free to go, the lowest in rank does; ties keep the original order.
+
+    `rank` is given, for each unit, the later ones that must follow it.
+    """
     needs = dependencies(units)
     followers: list[list[int]] = [[] for _ in units]
     for unit, earlier in enumerate(needs):
         for other in earlier:
             followers[other].append(unit)
-    priority = _priority(units, followers, order)
+    ranks = rank(followers)
     waiting = [len(earlier) for earlier in needs]
-    ready = [(priority(unit), unit) for unit, count in enumerate(waiting) if not count]
+    ready = [(ranks[unit], unit) for unit, count in enumerate(waiting) if not count]
     heapq.heapify(ready)
     lines: list[Line] = []
     while ready:
@@ -66,7 +80,7 @@ def reorder(units: Sequence[Unit], order: str) -> list[Line]:
         for follower in followers[unit]:
             waiting[follower] -= 1
             if not waiting[follower]:
-                heapq.heappush(ready, (priority(follower), follower))
+                heapq.heappush(ready, (ranks[follower], follower))
     return lines
 
 
@@ -93,21 +107,23 @@ def dependencies(units: Sequence[Unit]) -> list[set[int]]:
     return needs
 
 
-def _priority(
-    units: Sequence[Unit], followers: list[list[int]], order: str
-) -> Callable[[int], float]:
-    """Lower goes first; ties keep the original order."""
-    ranks = [0.0] * len(units)
+def jittered(count: int, seed: int) -> list[float]:
+    """The ranks of a small shuffle."""
+    draw = random.Random(seed).random  # Python keeps this sequence stable.
+    return [at + _JITTER_REACH * draw() for at in range(count)]
+
+
+def _ranks(units: Sequence[Unit], followers: list[list[int]], order: str) -> list[float]:
     if order in JITTERS:
-        draw = random.Random(JITTERS.index(order)).random  # Python keeps this sequence stable.
-        return [at + _JITTER_REACH * draw() for at in range(len(units))].__getitem__
+        return jittered(len(units), JITTERS.index(order))
+    ranks = [0.0] * len(units)
     for at in reversed(range(len(units))):
         loads = units[at].effects.loads
         latency = max(_LATENCY.get(space, 1) for space in loads) if loads else 1
         later = min(map(ranks.__getitem__, followers[at]), default=0.0)
         # A load, and what it needs, go first; or the start of the longest chain does.
         ranks[at] = min(later, -latency) if order == "loads_first" else later - latency
-    return ranks.__getitem__
+    return ranks
 
 
 def _end_of_unit(lines: Sequence[Line], at: int) -> int:
@@ -125,11 +141,11 @@ def _end_of_unit(lines: Sequence[Line], at: int) -> int:
     return len(lines)
 
 
-def _effects_of(group: Sequence[Line]) -> Effects | None:
+def _effects_of(group: Sequence[Line], judge: Judge) -> Effects | None:
     if len(group) == 1:
-        return effects(group[0])
+        return judge(group[0])
     kinds = [line.kind for line in group]
-    found = [effects(line) for line in group if not _is_scaffolding(line)]
+    found = [judge(line) for line in group if not _is_scaffolding(line)]
     known = [effect for effect in found if effect is not None]
     whole = kinds.count("open") == kinds.count("close") and len(known) == len(found)
     return reduce(or_, known) if known and whole else None
