@@ -16,11 +16,14 @@ if TYPE_CHECKING:
     from ciq.shipping.loading import load_kernel
     from ciq.studies.compare import compare
     from ciq.tuning import tune
+    from ciq.workloads.command import Command
     from ciq.workloads.cuda_kernel import CudaKernel, Shape
     from ciq.workloads.function import Function
+    from ciq.workloads.triton_kernel import TritonKernel
 
 __all__ = [
     "CiqError",
+    "Command",
     "CudaKernel",
     "Function",
     "InOut",
@@ -30,6 +33,7 @@ __all__ = [
     "Replay",
     "Run",
     "Shape",
+    "TritonKernel",
     "TuningProblem",
     "compare",
     "load",
@@ -40,6 +44,7 @@ __all__ = [
 # Names are imported on first use, so that the command line and the workers start quickly.
 _HOMES = {
     "CiqError": "core.errors",
+    "Command": "workloads.command",
     "CudaKernel": "workloads.cuda_kernel",
     "Function": "workloads.function",
     "InOut": "measure.arguments",
@@ -49,6 +54,7 @@ _HOMES = {
     "Replay": "replay.workload",
     "Run": "runs.run",
     "Shape": "workloads.cuda_kernel",
+    "TritonKernel": "workloads.triton_kernel",
     "TuningProblem": "search.problem",
     "compare": "studies.compare",
     "load": "runs.run",

@@ -23,6 +23,7 @@ def doctor() -> None:
     for name in ("nvcc", "ptxas"):
         _report(name, _tools, name)
     _report("NVRTC", _nvrtc)
+    _report("Triton", _triton)
     compiles = _report("compile", _try_kernel, "registers")
     if _report("GPU", lambda: "{0.name}, {0.arch}, driver for CUDA {0.driver}".format(find_gpu())):
         _report("runtime", _try_kernel, "runtime")
@@ -55,6 +56,18 @@ def _nvrtc() -> str:
     if version := nvrtc.version():
         return version
     raise CiqError("not found; it is needed only without nvcc, or to measure on a GPU")
+
+
+def _triton() -> str:
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        found = {name: version(name) for name in ("triton", "torch")}
+    except PackageNotFoundError as error:
+        raise CiqError(f"{error.name} not found; it is needed only for Triton kernels") from None
+    if not found["triton"].startswith("3.6."):
+        raise CiqError(f"{found['triton']} is installed, and ciq is written for 3.6")
+    return "{triton}, with torch {torch}".format(**found)
 
 
 def _try_kernel(objective: str) -> str:

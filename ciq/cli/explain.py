@@ -26,7 +26,7 @@ def explain(
     from ciq.core.files import write_whole
     from ciq.inspection import explain as method
     from ciq.inspection.fitting import fit
-    from ciq.workloads.cuda_job import ON_THE_GPU
+    from ciq.workloads.kernel_job import ON_THE_GPU
 
     if save and save.exists():
         raise CiqError(f"{save} exists; choose a new file")

@@ -7,12 +7,13 @@ from typing import Any
 import typer
 
 from ciq.cli.common import load_workload
-from ciq.controls.acf import Acf
+from ciq.controls.acf import Acf, FunctionTarget
 from ciq.core.errors import CiqError
 from ciq.core.objective import Objective
 from ciq.measure import hardware
 from ciq.runs.record import RECORD, Record
 from ciq.workloads.cuda_kernel import CudaKernel
+from ciq.workloads.kernel import Kernel
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Saved:
                 typer.echo(f"Running {file.resolve()} for its workload", err=True)
         if file:
             workload = load_workload(file)
-            if isinstance(workload, CudaKernel) and self.acf.target.kind == "cuda":
+            if isinstance(workload, Kernel) and not isinstance(self.acf.target, FunctionTarget):
                 workload._arch = workload._arch or self.acf.target.arch
             return workload
         if recipe := environment.get("recipe"):
@@ -66,10 +67,10 @@ class Saved:
 
 def why_not_timed(workload: Any) -> str:
     """What keeps a workload from being measured on a GPU, if anything."""
-    if workload is not None and not isinstance(workload, CudaKernel):
+    if workload is not None and not isinstance(workload, Kernel):
         return ""
     try:
         hardware.find_gpu()
     except CiqError as error:
         return str(error)
-    return "" if workload and workload._shapes else "name the workload's file with --workload"
+    return "" if workload and workload._is_launched else "name the workload's file with --workload"

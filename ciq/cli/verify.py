@@ -30,14 +30,16 @@ def verify(
     from ciq.cli.saved import Saved, why_not_timed
     from ciq.inspection import verify as method
     from ciq.inspection.fitting import fit
-    from ciq.workloads.cuda_job import ON_THE_GPU
+    from ciq.workloads.kernel_job import ON_THE_GPU
 
     saved = Saved.find(path)
     source, goal = saved.workload(workload), saved.objective(objective)
     if saved.acf.target.kind == "cuda":
-        _rebuild(saved, source)
+        _report(*_rebuild(saved, source))
     elif source is None:
         raise CiqError("name the file that defines this ACF's workload, with --workload")
+    elif saved.acf.target.kind == "triton":
+        _report(*_rebuild_triton(saved, source))
     obstacle = why_not_timed(source) if goal.name in ON_THE_GPU or require_gpu else ""
     if obstacle and require_gpu:
         raise CiqError(f"the ACF cannot be timed: {obstacle}")
@@ -53,7 +55,7 @@ def verify(
     raise typer.Exit(bool(found.failure))
 
 
-def _rebuild(saved: "Saved", workload: Any) -> None:
+def _rebuild(saved: "Saved", workload: Any) -> tuple[bool, list[str]]:
     from ciq.shipping.rebuild import Setup, find_source, rebuild
     from ciq.workloads.cuda_kernel import CudaKernel
 
@@ -62,9 +64,28 @@ def _rebuild(saved: "Saved", workload: Any) -> None:
         rebuilt = rebuild(saved.path, workload._source, setup)
     else:
         rebuilt = rebuild(saved.path, find_source(saved.path))
-    for warning in rebuilt.warnings:
+    return rebuilt.exact, rebuilt.warnings
+
+
+def _rebuild_triton(saved: "Saved", workload: Any) -> tuple[bool, list[str]]:
+    from ciq.core.cleanup import temporary_folder
+    from ciq.shipping.staleness import TunedTriton
+    from ciq.workloads.triton_kernel import TritonKernel
+
+    if not isinstance(workload, TritonKernel):
+        raise CiqError(f"{saved.path} is for a Triton kernel, but the workload is not one")
+    from ciq.workloads.triton_job import TritonJob
+
+    with temporary_folder() as scratch:
+        job = TritonJob(workload, "registers", scratch)
+        compiled, warnings = job.rebuild(TunedTriton.of(saved.path))
+    return compiled.machine_code == saved.acf.machine_code, warnings
+
+
+def _report(exact: bool, warnings: list[str]) -> None:
+    for warning in warnings:
         typer.echo(f"ciq: warning: {warning}", err=True)
-    if rebuilt.exact:
+    if exact:
         typer.echo("Rebuilt: the machine code is what was measured.")
 
 

@@ -15,7 +15,6 @@ from ciq.controls import assembler, binary, flags, loops, memory, registers, sch
 from ciq.controls.keys import PARAMETER
 from ciq.core.files import read_versioned
 from ciq.core.space import Config
-from ciq.ptx.reorder import ORDERS
 
 FORMAT = "ciq-acf"
 VERSION = 1
@@ -24,6 +23,8 @@ MAX_BYTES = 4 << 20
 Hash = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Version = Annotated[str, Field(pattern=r"^[0-9]{1,4}(\.[0-9]{1,4}){1,3}$")]
 Words = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")]  # Safe to print.
+Arch = Annotated[str, Field(pattern=r"^sm_[0-9]{2,3}[af]?$")]
+Parts = dict[Words, Annotated[str, Field(pattern=r"^[0-9a-f]{8}$")]]
 Size = Annotated[int, Field(ge=1, le=1024)]
 
 
@@ -41,7 +42,7 @@ def _like(pattern: str) -> Callable[[Any], bool]:
 
 _AT_A_SITE: dict[str, Callable[[Any], bool]] = {
     loops.KIND: loops.valid,
-    scheduling.KIND: _one_of(*ORDERS),
+    scheduling.KIND: _one_of(*scheduling.ORDERS),
     **{kind: _one_of(*hints) for kind, hints in memory.HINTS.items()},
 }
 _OF_THE_KERNEL: dict[str, Callable[[Any], bool]] = {
@@ -52,6 +53,19 @@ _OF_THE_KERNEL: dict[str, Callable[[Any], bool]] = {
     registers.SHARED_SPILLS: _one_of(True),
     binary.KIND: _like(r"[0-9a-f]{64}"),
     assembler.KIND: _like(r"[0-9]{1,3}(\.[0-9]{1,4}){2}"),
+}
+TRITON_OPTIONS = {
+    "num_warps": _one_of(1, 2, 4, 8, 16, 32),
+    "num_stages": _between(0, 64),
+    "maxnreg": _between(1, 256),
+    "num_ctas": _one_of(1),
+}
+_ONLY_FOR_CUDA = {
+    *(name for name, flag in flags.FLAGS.items() if not flag.whole_module),
+    loops.KIND,
+    binary.KIND,
+    registers.EXACT_BLOCK,
+    registers.SHARED_SPILLS,
 }
 
 
@@ -82,7 +96,7 @@ class Setting(_Part):
 
 
 class Toolchain(_Part):
-    front_end: Literal["nvcc", "nvrtc", "ptx"]
+    front_end: Literal["nvcc", "nvrtc", "ptx", "triton"]
     version: Version
     ptxas: Version
 
@@ -93,12 +107,40 @@ class CudaTarget(_Part):
     entry: Annotated[str, Field(pattern=r"^[A-Za-z_$%][A-Za-z0-9_$]*$")]
     source: Words
     tokens: Hash
-    parts: dict[Words, Annotated[str, Field(pattern=r"^[0-9a-f]{8}$")]] = {}
+    parts: Parts = {}
     defines: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str]
     flags: list[str]
-    arch: Annotated[str, Field(pattern=r"^sm_[0-9]{2,3}[af]?$")]
+    arch: Arch
     toolchain: Toolchain
     gpu: Words | None = None
+
+
+class TritonTarget(_Part):
+    """`arguments` and `options` say how the launch specialised the kernel. They are only ever
+    compared, so nothing in them reaches a compiler."""
+
+    kind: Literal["triton"]
+    kernel: Annotated[Words, Field(min_length=1)]
+    source: Words
+    tokens: Hash
+    parts: Parts = {}
+    arguments: dict[Words, Words]
+    options: dict[Words, Words]
+    arch: Arch
+    toolchain: Toolchain
+    gpu: Words | None = None
+
+
+KernelTarget = CudaTarget | TritonTarget
+
+
+def is_triton_parameter(name: str, value: Any) -> bool:
+    """Whether a Triton kernel's ACF may hold this. No such text is a path or a list of options."""
+    if name in TRITON_OPTIONS:
+        return value is None or TRITON_OPTIONS[name](value)
+    finite = type(value) is float and math.isfinite(value)
+    plain = value is None or type(value) in (bool, int) or finite
+    return name.isidentifier() and (plain or _like(r"[A-Za-z0-9_]{0,64}")(value))
 
 
 class FunctionTarget(_Part):
@@ -135,7 +177,7 @@ class Measurement(Interval):
 class Acf(_Part):
     format: Literal["ciq-acf"] = "ciq-acf"
     version: Literal[1] = 1
-    target: Annotated[CudaTarget | FunctionTarget, Field(discriminator="kind")]
+    target: Annotated[KernelTarget | FunctionTarget, Field(discriminator="kind")]
     controls: list[Setting] = []
     parameters: dict[str, Any] = {}
     promises: Promises = Promises()
@@ -151,10 +193,15 @@ class Acf(_Part):
     def _is_consistent(self) -> Self:
         if len({setting.key for setting in self.controls}) < len(self.controls):
             raise ValueError("a control is set twice")
-        if self.controls and self.target.kind != "cuda":
-            raise ValueError("only a CUDA kernel has compiler controls")
-        if self.target.kind == "cuda" and self.machine_code is None:
+        if isinstance(self.target, FunctionTarget):
+            if self.controls:
+                raise ValueError("only a CUDA kernel or a Triton kernel has compiler controls")
+        elif self.machine_code is None:
             raise ValueError("it lacks the hash of the kernel's machine code")
+        elif (self.target.kind == "triton") != (self.target.toolchain.front_end == "triton"):
+            raise ValueError(f"its front end does not compile a kernel of kind {self.target.kind}")
+        if self.target.kind == "triton":
+            self._suits_triton()
         if math.prod(self.promises.block or ()) > 1024:
             raise ValueError("its block has more than 1024 threads")
         if missing := set(flags.promises(self.config)) - set(self.promises.assume):
@@ -162,6 +209,13 @@ class Acf(_Part):
         if registers.EXACT_BLOCK in self.config and self.promises.block is None:
             raise ValueError(f"{registers.EXACT_BLOCK} needs the block's shape among the promises")
         return self
+
+    def _suits_triton(self) -> None:
+        if foreign := {setting.control for setting in self.controls} & _ONLY_FOR_CUDA:
+            raise ValueError(f"a Triton kernel has no control {min(foreign)}")
+        for name, value in self.parameters.items():
+            if not is_triton_parameter(name, value):
+                raise ValueError(f"{name!r} = {value!r:.80} is no parameter of a Triton kernel")
 
     @classmethod
     def read(cls, path: Path) -> Self:

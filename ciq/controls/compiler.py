@@ -22,7 +22,7 @@ from ciq.toolchain.identity import machine_code
 from ciq.toolchain.locate import Tool
 from ciq.toolchain.ptxas import assemble, newest_ptx, resources
 
-_AT_SITES = (*(f"{kind}@" for kind in memory.HINTS), f"{scheduling.KIND}@")
+AT_SITES = (*(f"{kind}@" for kind in memory.HINTS), f"{scheduling.KIND}@")
 _OUTLINES_KEPT = 8
 _MOST_PARTS = 300
 
@@ -55,7 +55,10 @@ class Fingerprint:
     @classmethod
     def of_ptx(cls, module: Module, entry: str) -> "Fingerprint":
         reached = module.without_lines().reached_from(entry)
-        parts = {i.name: digest(*i.essence) for i in reached if i.kind != "prototype"}
+        return cls.of_parts({i.name: digest(*i.essence) for i in reached if i.kind != "prototype"})
+
+    @classmethod
+    def of_parts(cls, parts: dict[str, str]) -> "Fingerprint":
         return cls(digest(*sorted(parts.values())), _shortened(parts))
 
 
@@ -182,7 +185,7 @@ class KernelCompiler:
         edits = []
         if outline:
             edits = loops.edits(config, outline) + registers.edits(config, outline, block)
-        at_sites = any(key.startswith(_AT_SITES) for key in config)
+        at_sites = any(key.startswith(AT_SITES) for key in config)
         ptx = self._translate(config, unit, options, edits, at_sites, cache)
         seconds = unit.seconds + ptx.seconds
         module = Module.parse(ptx.text)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ciq.controls.acf import Acf, Measurement
+from ciq.controls.acf import Acf, FunctionTarget, KernelTarget, Measurement, TritonTarget
 from ciq.controls.compiler import Fingerprint
 from ciq.controls.keys import with_distinct_names
 from ciq.core.errors import CiqError
@@ -16,8 +16,8 @@ from ciq.runs import results
 from ciq.search.confirm import verdict
 from ciq.search.problem import TuningProblem
 from ciq.search.rounds import Contender, Referee
-from ciq.shipping.staleness import Tuned, check_arch, check_tokens
-from ciq.workloads.cuda_kernel import CudaKernel
+from ciq.shipping.staleness import Tuned, TunedTriton, check_arch, check_launch, check_tokens
+from ciq.workloads.kernel import Kernel
 
 
 class Fitting:
@@ -31,7 +31,7 @@ class Fitting:
 
     def genes(self, acf: Acf) -> Genes:
         """The configuration of one of the ACFs, once it is known to be for this workload."""
-        wanted = dict(acf.config if acf.target.kind == "cuda" else acf.parameters)
+        wanted = dict(acf.parameters if isinstance(acf.target, FunctionTarget) else acf.config)
         genes = []
         for control in self.space.controls:
             value = spelling(wanted.pop(control.key, control.choices[0]))
@@ -46,12 +46,8 @@ class Fitting:
         if contender.build is None:
             raise CiqError(f"the ACF fails here: {contender.failure}")
         here = self.acf(contender).target
-        if here.kind == "cuda":
-            tuned = Tuned.of(acf)
-            if here.kernel != tuned.target.kernel:
-                raise _misfit(f"it is for {tuned.target.kernel}, not {here.kernel}")
-            check_arch(tuned, [here.arch])
-            check_tokens(tuned, Fingerprint(here.tokens, here.parts), here.defines)
+        if not isinstance(here, FunctionTarget):
+            _check_target(acf, here)
         return contender.genes
 
     def measure(self, candidates: Sequence[Genes]) -> list[Contender]:
@@ -79,7 +75,7 @@ class Fitting:
 def fit(
     workload: Workload, acfs: Sequence[Acf], objectives: Objectives | None
 ) -> Iterator[Fitting]:
-    if isinstance(workload, CudaKernel):
+    if isinstance(workload, Kernel):
         promised = {promise for acf in acfs for promise in acf.promises.assume}
         if missing := promised - set(workload._assume):
             raise _misfit(f"it relies on {min(missing)}, which the workload does not assume")
@@ -87,6 +83,16 @@ def fit(
         workload._families = []
     with TuningProblem(workload, objectives) as problem:
         yield Fitting(problem, acfs)
+
+
+def _check_target(acf: Acf, here: KernelTarget) -> None:
+    tuned = TunedTriton.of(acf) if isinstance(here, TritonTarget) else Tuned.of(acf)
+    if here.kernel != tuned.target.kernel:
+        raise _misfit(f"it is for {tuned.target.kernel}, not {here.kernel}")
+    check_arch(tuned, [here.arch])
+    check_tokens(tuned, Fingerprint(here.tokens, here.parts), getattr(here, "defines", {}))
+    if isinstance(here, TritonTarget):
+        check_launch(TunedTriton.of(acf), here.arguments, here.options)
 
 
 def _controls(acfs: Sequence[Acf]) -> list[Control]:

@@ -38,7 +38,12 @@ class Arena:
         self.copies = copies
         self.buffers = arguments.buffers
         self.in_place = [b for b in self.buffers if b.is_input and b.is_output]
-        self._packed = arguments.packed
+        self._packed = list(arguments.packed)
+        self._scratch = 0
+        if arguments.scratch:
+            position, size = arguments.scratch
+            self._scratch = device.allocate(size)
+            self._packed[position] = self._scratch.to_bytes(8, "little")
         self._regions: dict[Buffer, _Region] = {}
         self._arguments: dict[int, list[bytes]] = {}
         for buffer in self.buffers:
@@ -53,6 +58,8 @@ class Arena:
     def release(self) -> None:
         for region in self._regions.values():
             self.device.free(region.start)
+        if self._scratch:
+            self.device.free(self._scratch)
 
     def reset(self) -> None:
         """Make every copy the original again."""
@@ -71,9 +78,11 @@ class Arena:
         if copy not in self._arguments:
             packed = list(map(bytearray, self._packed))
             for buffer in self.buffers:
-                address = self.address(buffer, copy).to_bytes(8, "little")
                 for position, offset in buffer.places:
-                    packed[position][offset : offset + 8] = address
+                    place = slice(offset, offset + 8)
+                    within = int.from_bytes(packed[position][place], "little")
+                    address = self.address(buffer, copy) + within
+                    packed[position][place] = address.to_bytes(8, "little")
             self._arguments[copy] = list(map(bytes, packed))
         return self._arguments[copy]
 

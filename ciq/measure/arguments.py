@@ -1,6 +1,7 @@
 """A kernel's arguments: checked against its parameters, and packed as it expects them."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,26 +25,35 @@ _DTYPES = {c: np.dtype(dtype) for dtype, names in _C_TYPES.items() for c in name
 
 @dataclass(frozen=True, eq=False)
 class Out:
-    """An array that the kernel must fill. It is poisoned before each check."""
+    """An array or a tensor that the kernel must fill. It is poisoned before each check."""
 
-    array: NDArray[Any]
+    array: Any
 
 
 @dataclass(frozen=True, eq=False)
 class InOut:
-    """An array that the kernel reads and changes. It is restored before each launch."""
+    """An array or a tensor that the kernel reads and changes. It is restored before each launch."""
 
-    array: NDArray[Any]
+    array: Any
 
 
 @dataclass(frozen=True)
 class Signature:
-    """A kernel's parameters as its PTX has them and, where it can be read, as its source does."""
+    """A kernel's parameters as its PTX has them and, where it can be read, as its source does.
+
+    `labels` names them where nothing else is known.
+    """
 
     kernel: str
     slots: list[Slot]
     declared: list[Parameter] | None
     no_alias: bool = False
+    labels: Sequence[str] = ()
+
+    @property
+    def names(self) -> list[str]:
+        names = [p.name for p in self.declared] if self.declared else self.labels
+        return [(names[at] if names else "") or f"arg{at}" for at in range(len(self.slots))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +68,11 @@ class Buffer:
 
 
 class Arguments:
-    """`packed` holds the bytes of each argument, with zeros for the addresses of `buffers`."""
+    """`packed` holds the bytes of each argument, with an offset into one of the `buffers` for each
+    address. `values` is what the reference is called with."""
+
+    scratch: tuple[int, int] | None = None
+    """An argument that points to memory which the kernel may use as it likes, and its size."""
 
     def __init__(self, values: Any, signature: Signature) -> None:
         if not isinstance(values, list | tuple):

@@ -18,6 +18,7 @@ POISONS = (0xFF, 0x7E)
 
 # Room for another order of rounding, but not for a lost term.
 _RTOL = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "float64": 1e-10}
+_RTOL |= {"float8_e4m3fn": 0.13, "float8_e5m2": 0.26}  # One step.
 _FAST_MATH = 10
 _SPREAD_RUNS = 12
 _SPREAD_MARGIN = 4

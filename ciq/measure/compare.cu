@@ -13,6 +13,14 @@ __device__ float from_half(unsigned short bits) {
 
 __device__ float from_bfloat(unsigned short bits) { return __uint_as_float((unsigned)bits << 16); }
 
+__device__ float from_e5m2(unsigned char bits) { return from_half(bits << 8); }
+
+// Moved into a half, its exponent lacks 8. It has no infinity, and one NaN of each sign.
+__device__ float from_e4m3(unsigned char bits) {
+  if ((bits & 0x7F) == 0x7F) return from_half(0x7FFF);
+  return from_half((bits & 0x80) << 8 | (bits & 0x7F) << 7) * 256;
+}
+
 // result: the number of failures, the complement of the first one's index, and the bits of the
 // largest finite error over its tolerance. All start at zero.
 extern "C" __global__ void compare(const char* got, const WANT* want, u64 count, u64 stride,

@@ -6,6 +6,8 @@ import numpy as np
 
 _INTEGERS = {"8": "char", "16": "short", "32": "int", "64": "long long"}
 _TYPES = {
+    "float8_e4m3fn": ("unsigned char", "float", "from_e4m3"),
+    "float8_e5m2": ("unsigned char", "float", "from_e5m2"),
     "float16": ("unsigned short", "float", "from_half"),
     "bfloat16": ("unsigned short", "float", "from_bfloat"),
     "float32": ("float", "float", "same"),

@@ -88,7 +88,7 @@ def apply(tuned: Tuned, compiler: KernelCompiler, source: Source) -> Applied:
     if config.get(assembler.KIND) not in compiler.other_ptxas:
         config.pop(assembler.KIND, None)  # If it is missing, that is another toolchain.
     compiled = _compile(tuned, compiler, config)
-    warnings = check_code(tuned, compiled, compiler.front_end)
+    warnings = check_code(tuned, compiled, now, compiler.front_end.version)
     return Applied(tuned, compiler, config, compiled, warnings)
 
 

@@ -4,30 +4,53 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from ciq.controls import binary
-from ciq.controls.acf import Acf, CudaTarget
+from ciq.controls.acf import Acf, CudaTarget, KernelTarget, TritonTarget
 from ciq.controls.compiler import Compiled, Fingerprint
 from ciq.core.errors import CiqError
-from ciq.toolchain.front_end import FrontEnd, read_file
+from ciq.toolchain.front_end import read_file
 
 _MOST_NAMED = 5
 
+T = TypeVar("T", bound=KernelTarget, covariant=True)
+
 
 @dataclass(frozen=True)
-class Tuned:
-    """A CUDA kernel's ACF, and what to call it in messages."""
+class Named(Generic[T]):
+    """A kernel's ACF, and what to call it in messages."""
 
     name: str
     acf: Acf
-    target: CudaTarget
+    target: T
 
+
+class Tuned(Named[CudaTarget]):
     @classmethod
     def of(cls, acf: Acf | Path) -> "Tuned":
-        name, acf = (str(acf), Acf.read(acf)) if isinstance(acf, Path) else ("the ACF", acf)
+        name, acf = _read(acf)
+        if isinstance(acf.target, TritonTarget):
+            raise CiqError(
+                f"{name} is the ACF of a Triton kernel, which only Triton compiles and launches; "
+                f"apply it in Python, with ciq.load_kernel(acf, {acf.target.kernel})"
+            )
         if not isinstance(acf.target, CudaTarget):
             raise CiqError(f"{name} is not the ACF of a CUDA kernel")
         return cls(name, acf, acf.target)
+
+
+class TunedTriton(Named[TritonTarget]):
+    @classmethod
+    def of(cls, acf: Acf | Path) -> "TunedTriton":
+        name, acf = _read(acf)
+        if not isinstance(acf.target, TritonTarget):
+            raise CiqError(f"{name} is not the ACF of a Triton kernel")
+        return cls(name, acf, acf.target)
+
+
+def _read(acf: Acf | Path) -> tuple[str, Acf]:
+    return (str(acf), Acf.read(acf)) if isinstance(acf, Path) else ("the ACF", acf)
 
 
 def read_controls(files: Sequence[Path]) -> tuple[list[Tuned], dict[str, Path]]:
@@ -37,7 +60,7 @@ def read_controls(files: Sequence[Path]) -> tuple[list[Tuned], dict[str, Path]]:
     return [Tuned.of(file) for file in dict.fromkeys(ours)], theirs
 
 
-def check_arch(tuned: Tuned, archs: Collection[str]) -> None:
+def check_arch(tuned: Named[KernelTarget], archs: Collection[str]) -> None:
     if tuned.target.arch not in archs:
         only_ptx = all(arch.startswith("compute_") for arch in archs)
         raise CiqError(
@@ -47,10 +70,11 @@ def check_arch(tuned: Tuned, archs: Collection[str]) -> None:
         )
 
 
-def check_tokens(tuned: Tuned, found: Fingerprint, macros: Mapping[str, str]) -> None:
+def check_tokens(tuned: Named[KernelTarget], found: Fingerprint, macros: Mapping[str, str]) -> None:
     """`macros` are those that the build defines on its command line."""
     target = tuned.target
-    lacking = [f"-D{n}={v}" for n, v in target.defines.items() if macros.get(n) != v]
+    defines = target.defines if isinstance(target, CudaTarget) else {}
+    lacking = [f"-D{n}={v}" for n, v in defines.items() if macros.get(n) != v]
     # NVRTC's hash is of the source before the preprocessor, so it says nothing of macros.
     if found.tokens == target.tokens and not (lacking and target.toolchain.front_end == "nvrtc"):
         return
@@ -69,11 +93,31 @@ def check_tokens(tuned: Tuned, found: Fingerprint, macros: Mapping[str, str]) ->
     )
 
 
-def check_code(tuned: Tuned, compiled: Compiled, front_end: FrontEnd) -> list[str]:
+def check_launch(
+    tuned: TunedTriton, arguments: Mapping[str, str], options: Mapping[str, str]
+) -> None:
+    """Triton compiles other code for a launch that it specialises otherwise."""
+    pairs = (tuned.target.arguments, arguments), (tuned.target.options, options)
+    found = [
+        f"{name} was {then.get(name, 'not set')}, and is {now.get(name, 'not set')}"
+        for then, now in pairs
+        for name in {**then, **now}
+        if then.get(name) != now.get(name)
+    ]
+    if found:
+        raise CiqError(
+            f"{tuned.name} was tuned for another specialisation of {tuned.target.kernel}: "
+            + "; ".join(dict.fromkeys(found))
+        )
+
+
+def check_code(
+    tuned: Named[KernelTarget], compiled: Compiled, front_end: str, version: str
+) -> list[str]:
     """Warnings. Other machine code is an error, unless the toolchain or an assert explains it."""
     target, then = tuned.target, tuned.target.toolchain
     before = _toolchain(then.front_end, then.version, then.ptxas)
-    now = _toolchain(front_end.name, front_end.version, compiled.ptxas.version)
+    now = _toolchain(front_end, version, compiled.ptxas.version)
     same = compiled.machine_code == tuned.acf.machine_code
     differs = f"the machine code of {target.kernel} is not what was measured"
     if before != now:
@@ -83,10 +127,15 @@ def check_code(tuned: Tuned, compiled: Compiled, front_end: FrontEnd) -> list[st
         return []
     if any(item.name == "__assertfail" for item in compiled.module.reached_from(compiled.entry)):
         return [f"{tuned.name}: {differs}, perhaps only in the line number of an assert"]
+    hint = "Compare Triton's environment variables, and any hook on its stages."
+    if isinstance(target, CudaTarget):
+        hint = (
+            f"Compare the flags: it was tuned with {_printable(target.flags) or 'none'}. Library "
+            "headers, and the layout of the file's other variables, also count."
+        )
     raise CiqError(
         f"{tuned.name} is stale: {differs}, though its source and the toolchain are the same. "
-        f"Compare the flags: it was tuned with {_printable(target.flags) or 'none'}. Library "
-        "headers, and the layout of the file's other variables, also count."
+        + hint
     )
 
 

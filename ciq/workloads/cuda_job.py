@@ -1,6 +1,5 @@
 """A CUDA kernel, compiled once by default and ready to be searched."""
 
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 from ciq.controls import assembler, binary, flags, registers
 from ciq.controls.compiler import Compiled, KernelCompiler
 from ciq.controls.keys import PARAMETER, by_site
-from ciq.core import site
-from ciq.core.errors import CiqError, TrialError, unknown
+from ciq.core.errors import CiqError, TrialError
 from ciq.core.hashing import digest
-from ciq.core.objective import Objective, Objectives, as_objectives
-from ciq.core.space import Config, Space, parameter
-from ciq.core.workload import Build, BuildAll, Job, Shipment
+from ciq.core.objective import Objectives
+from ciq.core.space import Config, Space
+from ciq.core.workload import Build, BuildAll, Shipment
 from ciq.measure import hardware
 from ciq.measure.arguments import Signature, as_bytes
 from ciq.measure.bench import Bench, Case
@@ -25,45 +23,28 @@ from ciq.toolchain.cache import StageCache
 from ciq.toolchain.choose import choose
 from ciq.workloads.cuda_builder import CudaBuilder
 from ciq.workloads.cuda_space import Survey
+from ciq.workloads.kernel_job import ASSUMED_ARCH, BY_COMPILING, ON_THE_GPU, KernelJob, settings
 
 if TYPE_CHECKING:
     from ciq.workloads.cuda_kernel import CudaKernel
 
-ON_THE_GPU = ("runtime", "energy")
-BY_COMPILING = ("compile_time", "spill_bytes", "registers", "code_bytes")
-ASSUMED_ARCH = "sm_90"
+__all__ = ["BY_COMPILING", "ON_THE_GPU", "CudaJob"]
 
-_SLOWEST_COMPILE = 4  # Times the default's CPU time, so that no candidate stalls a generation.
 _LEAST_LIMIT = 2.0
 
 
-class CudaJob(Job):
-    needs_default = True
-    timeout = 60.0
-
+class CudaJob(KernelJob):
     def __init__(self, spec: "CudaKernel", objectives: Objectives | None, scratch: Path) -> None:
+        super().__init__(objectives, spec._is_launched, spec._params)
         self._spec = spec
-        self.notes = []
-        self.resolution = {"runtime": 0.005, "energy": 0.015, "compile_time": 0.05}
-        self._gpu: hardware.Gpu | None = None
-        try:
-            self._gpu = site.ask(hardware.find_gpu)
-        except CiqError as error:
-            no_gpu = str(error)
-        self.objectives = self._objectives(objectives)
-        wanted = [o.name for o in self.objectives if o.name in ON_THE_GPU]
-        self.built_objectives = frozenset(o.name for o in self.objectives) & {"compile_time"}
         self._arch = self._architecture()
-        self._base = {f"{PARAMETER}@{name}": values[0] for name, values in spec._params.items()}
         self._block, launches = spec._launches(by_site(self._base, PARAMETER))
         try:
-            self._compiler, self._siblings = self._make_compiler(scratch, bool(wanted))
+            self._compiler, self._siblings = self._make_compiler(scratch)
             self._default = self._compiler.compile(self._base, self._block)
         except TrialError as error:
             raise CiqError(f"the default build failed: {error.reason}") from None
-        seconds = self._default.values["compile_time"]
-        self._compiler.limit = max(_LEAST_LIMIT, _SLOWEST_COMPILE * seconds)
-        self.timeout = max(self.timeout, 10 * self._compiler.limit)
+        self._compiler.limit = self._limit_compiles(self._default.values, _LEAST_LIMIT)
         self.name = names.unqualified(self._default.entry)
         self.builder = CudaBuilder(
             self._compiler, spec._launches, spec._constants, launches, self._base
@@ -73,19 +54,9 @@ class CudaJob(Job):
         self._signature = self._read_signature()
         total = sum(shape.weight for shape in spec._shapes)
         cases = [Case(shape.name, shape.args, shape.weight / total) for shape in spec._shapes]
-        self.workers = len(os.sched_getaffinity(0))
-        if wanted and self._gpu:
-            self.measurer = self._bench(self._gpu, default, cases)
-            self.workers -= self.workers > 2  # One core feeds the GPU.
-            return
-        for case in cases:
+        for case in () if self._timed and self._gpu else cases:
             case.arguments(self._signature, seed=0)
-        if wanted:
-            raise CiqError(
-                f"{wanted[0]} needs a GPU, and {no_gpu}; "
-                f"without one, the objectives are: {', '.join(BY_COMPILING)}"
-            )
-        self.notes.append("compiled only: nothing was run, so no output was checked")
+        self._set_up_measuring(lambda gpu: self._bench(gpu, default, cases))
 
     def discover(self, build_all: BuildAll) -> Space:
         spec = self._spec
@@ -108,10 +79,7 @@ class CudaJob(Job):
             spec._families,
             module_options,
         )
-        own = [parameter(n, values, f"{PARAMETER}@{n}") for n, values in spec._params.items()]
-        rule = spec._constraint
-        allows = (lambda config: rule(by_site(config, PARAMETER))) if rule else None
-        return Space((*own, *survey.controls(build_all, self.notes)), allows)
+        return self._space_with(survey.controls(build_all, self.notes), spec._constraint)
 
     def identity(self) -> dict[str, Any]:
         spec = self._spec
@@ -140,7 +108,7 @@ class CudaJob(Job):
             "compiler": spec._compiler,
             "ptxas": None if spec._ptxas is None else list(map(str, spec._ptxas)),
         }
-        return {"recipe": recipe, "gpu": asdict(self._gpu) if self.measurer and self._gpu else None}
+        return {"recipe": recipe, "gpu": self._measured_on and asdict(self._measured_on)}
 
     def ship(self, space: Space, config: Config, build: Build) -> Shipment:
         parameters = by_site(config, PARAMETER)
@@ -148,12 +116,6 @@ class CudaJob(Job):
         compiled = self._compiler.compile(config, block)
         if build.machine_code and build.machine_code.partition("+")[0] != compiled.machine_code:
             raise CiqError("the machine code that was measured cannot be built again here")
-        settings = []
-        for control in space.controls:
-            if control.optional and control.key in config:
-                kind, _, site = control.key.partition("@")
-                place = {"site": site, "label": control.name.partition("@")[2]} if site else {}
-                settings.append({"control": kind, **place, "value": config[control.key]})
         before, after = (registers.most_threads(c.values) for c in (self._default, compiled))
         bound = registers.relies_on_block(config) or callable(self._spec._block) or after < before
         promises = {
@@ -163,32 +125,12 @@ class CudaJob(Job):
         }
         fields = {
             "target": self._target(config, compiled),
-            "controls": settings,
+            "controls": settings(space, config),
             "parameters": parameters,
             "promises": promises,
             "machine_code": compiled.machine_code,
         }
         return Shipment(fields, {".cubin": compiled.cubin})
-
-    def _objectives(self, given: Objectives | None) -> tuple[Objective, ...]:
-        if given is None:
-            given = ["runtime", "compile_time", "energy"] if self._spec._shapes else [*BY_COMPILING]
-            if self._gpu and "energy" in given:
-                try:
-                    site.ask(self._gpu.require_counter)
-                except CiqError as error:
-                    given.remove("energy")
-                    self.notes.append(f"energy is not measured: {error}")
-        objectives = as_objectives(given)
-        for objective in objectives:
-            if objective.name not in ON_THE_GPU + BY_COMPILING:
-                raise unknown("objective", objective.name, ON_THE_GPU + BY_COMPILING)
-            if objective.name in ON_THE_GPU and not self._spec._shapes:
-                raise CiqError(
-                    f"{objective.name} needs a GPU and a launch (grid, block and args); "
-                    f"by compiling alone, the objectives are: {', '.join(BY_COMPILING)}"
-                )
-        return objectives
 
     def _architecture(self) -> str:
         spec = self._spec
@@ -201,10 +143,9 @@ class CudaJob(Job):
             self.notes.append(f"no GPU and no arch given: compiling for {ASSUMED_ARCH}")
         return written_for or ASSUMED_ARCH
 
-    def _make_compiler(self, scratch: Path, runs: bool) -> tuple[KernelCompiler, int]:
+    def _make_compiler(self, scratch: Path) -> tuple[KernelCompiler, int]:
         """The compiler for the kernel that the user means, and how many others its file has."""
-        spec, base = self._spec, self._base
-        driver = self._gpu.driver if self._gpu and runs else None
+        spec, base, driver = self._spec, self._base, self._driver
         files, base_flags = binary.split(spec._flags)
         front_end = choose(spec._source, self._arch, base_flags, spec._cwd, spec._compiler, driver)
         others = assembler.available(spec._ptxas, front_end.ptxas, driver)
@@ -250,5 +191,5 @@ class CudaJob(Job):
                 "version": front_end.version,
                 "ptxas": compiled.ptxas.version,
             },
-            "gpu": self._gpu.name if self.measurer and self._gpu else None,
+            "gpu": self._measured_on and self._measured_on.name,
         }

@@ -7,7 +7,6 @@ import shlex
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +17,14 @@ from ciq.core.space import parameter, plain
 from ciq.core.workload import Job
 from ciq.measure.bench import Inputs
 from ciq.measure.hardware import Dim3, Launch
-from ciq.workloads.constraints import Constraint, all_of
+from ciq.workloads.constraints import Constraint
+from ciq.workloads.kernel import Kernel, PathLike, among, dim3
 
 FAMILIES = ("flags", "registers", "loops", "memory", "scheduling", "toolchain")
 
 Parameters = dict[str, Any]
 Size = int | Sequence[int] | Callable[[Parameters], int | Sequence[int]]
 Bytes = int | Callable[[Parameters], int]
-PathLike = str | os.PathLike[str]
 
 _MOST_THREADS = 1024
 
@@ -46,7 +45,7 @@ class Shape:
     weight: float = 1.0
 
 
-class CudaKernel:
+class CudaKernel(Kernel):
     """One kernel of an unedited file. docs/kernels.md describes each argument.
 
     `args` is a function of a NumPy generator that returns the kernel's arguments, with outputs
@@ -88,52 +87,44 @@ class CudaKernel:
         self._block = block
         self._shapes = _shapes(shapes, args, grid, shared_bytes)
         self._constants = dict(constants or {})
-        if reference is not None and not callable(reference):
-            raise CiqError("reference must be a function of the kernel's arguments")
-        self._reference = reference
-        self._rtol, self._atol = _tolerance("rtol", rtol), _tolerance("atol", atol)
-        self._assume = _among("promise", assume, PROMISES)
+        self._assume = among("promise", assume, PROMISES)
         self._defines = {_macro(name): plain(value) for name, value in (defines or {}).items()}
-        self._params = {
+        own = {
             _macro(name): plain(parameter(name, values).choices)
             for name, values in (params or {}).items()
         }
+        families = among("family", families, FAMILIES)
+        super().__init__(own, constraints, reference, rtol, atol, arch, ptxas, families, l2)
         if both := self._defines.keys() & self._params.keys():
             raise CiqError(f"{min(both)} is in both defines and params")
         if missing := set(re.findall(r"\{(\w+)\}", kernel or "")) - self._params.keys():
             raise unknown("parameter", min(missing), self._params)
-        self._constraint = all_of(constraints)
         self._flags = shlex.split(flags) if isinstance(flags, str) else list(map(str, flags))
-        self._arch = arch
         self._compiler = None if compiler is None else os.fspath(compiler)
-        if isinstance(ptxas, str | os.PathLike):
-            ptxas = [ptxas]
-        self._ptxas = None if ptxas is None else [Path(path).absolute() for path in ptxas]
-        self._families = _among("family", families, FAMILIES)
         self._whole_module = bool(whole_module)
-        self._l2 = _among("l2 state", l2, ("cold", "warm"))[0]
         if self._shapes and block is None:
             raise CiqError("a kernel with args needs its block shape: give block=")
-        defaults = {name: values[0] for name, values in self._params.items()}
-        if self._constraint and not self._constraint(defaults):
-            raise CiqError(f"the constraints forbid the default {defaults}: each first value")
-        self._launches(defaults)
+        self._launches(self._defaults)
 
     def prepare(self, objectives: Objectives | None, scratch: Path) -> Job:
         from ciq.workloads.cuda_job import CudaJob
 
         return CudaJob(self, objectives, scratch)
 
+    @property
+    def _is_launched(self) -> bool:
+        return bool(self._shapes)
+
     def _launches(self, parameters: Parameters) -> tuple[Dim3 | None, tuple[Launch, ...]]:
         """The block shape, and the launch of each input shape, for some values of the params."""
         if self._block is None:
             return None, ()
-        block = _dim3("block", self._block, parameters)
+        block = dim3("block", _value(self._block, parameters))
         if math.prod(block) > _MOST_THREADS:
             raise CiqError(f"block {block} has more than {_MOST_THREADS} threads")
         return block, tuple(
             Launch(
-                _dim3("grid", shape.grid, parameters),
+                dim3("grid", _value(shape.grid, parameters)),
                 block,
                 whole_number("shared_bytes", _value(shape.shared_bytes, parameters), least=0),
             )
@@ -181,30 +172,7 @@ def _value(given: Any, parameters: Parameters) -> Any:
         raise CiqError(f"a function of the params raised {error!r} for {parameters}") from error
 
 
-def _dim3(name: str, given: Size | None, parameters: Parameters) -> Dim3:
-    value = _value(given, parameters)
-    sizes = list(value) if isinstance(value, Iterable) else [value]
-    if not 1 <= len(sizes) <= 3:
-        raise CiqError(f"{name} must have one to three sizes, not {value!r}")
-    x, y, z = (whole_number(f"each size of {name}", size) for size in [*sizes, 1, 1][:3])
-    return x, y, z
-
-
-def _among(what: str, given: Collection[str], known: Sequence[str]) -> list[str]:
-    names = [given] if isinstance(given, str) else list(given)
-    for name in names:
-        if name not in known:
-            raise unknown(what, name, known)
-    return sorted(set(names))
-
-
 def _macro(name: str) -> str:
     if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
         raise CiqError(f"{name!r} cannot be the name of a macro")
     return name
-
-
-def _tolerance(name: str, value: Any) -> float | None:
-    if value is not None and not (isinstance(value, Real) and 0 <= float(value) < math.inf):
-        raise CiqError(f"{name} must be a number of at least 0, not {value!r}")
-    return None if value is None else float(value)

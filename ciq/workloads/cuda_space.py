@@ -67,9 +67,7 @@ class Survey:
         return found + assembler.discover(self.compiler.other_ptxas if self.module_options else {})
 
     def _at_sites(self, sites: Sites) -> list[Control]:
-        declared, count = self.signature.declared, len(self.signature.slots)
-        names = [(declared[i].name if declared else "") or f"arg{i}" for i in range(count)]
-        capability = int(re.sub(r"\D", "", self.arch))
+        names, capability = self.signature.names, int(re.sub(r"\D", "", self.arch))
         accesses = memory.discover(sites, names, capability, self.default.module.version)
         taken = flags.cache_policies(self.default.ptxas_options)
         accesses = [control for control in accesses if control.key.partition("@")[0] not in taken]

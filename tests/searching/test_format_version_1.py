@@ -1,6 +1,7 @@
 """Files of format version 1, which every release must open. They are never written again."""
 
 import json
+import runpy
 from pathlib import Path
 
 import pandas as pd
@@ -23,7 +24,7 @@ def contains(whole, part):
     return whole == part
 
 
-@pytest.mark.parametrize("name", ["function", "cuda"])
+@pytest.mark.parametrize("name", ["function", "cuda", "triton"])
 def test_a_run_opens_whole(name):
     run = ciq.load(V1 / name)
     record = json.loads((V1 / name / "run.json").read_text())
@@ -65,3 +66,19 @@ def test_the_kernels_acf_still_fits_its_source():
         build = problem._pipeline.build(acf.config).result()
         if problem._job.identity()["toolchain"] == acf.target.toolchain.model_dump():
             assert build.machine_code == acf.machine_code
+
+
+def test_the_triton_kernels_acf_still_fits_its_source(tmp_path):
+    pytest.importorskip("triton")
+    pytest.importorskip("torch")
+    from ciq.shipping.staleness import TunedTriton
+
+    tuned = TunedTriton.of(Path(ciq.load(V1 / "triton").front["acf"][0]))
+    assert tuned.acf.config == {
+        "schedule@kernel/loop0": "jitter2",
+        "parameter@BLOCK": 1024,
+        "parameter@num_warps": 4,
+    }
+    job = runpy.run_path(str(V1 / "row_sums.py"))["workload"].prepare("registers", tmp_path)
+    compiled, warnings = job.rebuild(tuned)  # It raises if the tokens or the arguments differ.
+    assert compiled.machine_code == tuned.acf.machine_code or "was tuned with" in warnings[0]

@@ -1,0 +1,96 @@
+"""A `@triton.jit` function, and how to launch it."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ciq.controls.acf import TRITON_OPTIONS, is_triton_parameter
+from ciq.core.errors import CiqError
+from ciq.core.objective import Objectives
+from ciq.core.space import parameter, spelling
+from ciq.core.workload import Job
+from ciq.workloads.constraints import Constraint
+from ciq.workloads.kernel import Kernel, PathLike, among
+
+if TYPE_CHECKING:
+    from ciq.toolchain.triton_call import Layers
+
+FAMILIES = ("flags", "registers", "memory", "scheduling", "toolchain")
+
+Given = Sequence[Any] | Mapping[str, Any]
+Grid = int | Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
+
+
+class TritonKernel(Kernel):
+    """A Triton kernel, bare or under `triton.autotune` or `heuristics`. See docs/triton.md.
+
+    `grid` is as in `kernel[grid]`. `args` is a function of a NumPy generator that returns the
+    launch's arguments, as a list or by name, with output tensors marked `ciq.Out` or `ciq.InOut`.
+    `params` lists values for `tl.constexpr` parameters, `num_warps`, `num_stages` and `maxnreg`.
+    """
+
+    def __init__(
+        self,
+        kernel: Any,
+        *,
+        grid: Grid,
+        args: Callable[[np.random.Generator], Given] | Given,
+        params: Mapping[str, Iterable[Any]] | None = None,
+        constraints: Iterable[Constraint] = (),
+        reference: Callable[..., Any] | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        arch: str | None = None,
+        ptxas: Sequence[PathLike] | None = None,
+        families: Collection[str] = FAMILIES,
+        l2: str = "cold",
+    ) -> None:
+        try:
+            from ciq.toolchain.triton_call import Layers
+        except ImportError as error:
+            raise CiqError(f"Triton 3.6 is needed ({error}); install ciq's extra triton") from None
+        self._layers = Layers.of(kernel)
+        self._grid, self._args = grid, args
+        given = dict(params or {})
+        listed = _listed_by_autotune(self._layers)
+        self._from_autotune = [name for name in listed if name not in given]
+        own = {name: self._choices(name, values) for name, values in (listed | given).items()}
+        families = among("family", families, FAMILIES)
+        super().__init__(own, constraints, reference, rtol, atol, arch, ptxas, families, l2)
+
+    def prepare(self, objectives: Objectives | None, scratch: Path) -> Job:
+        from ciq.workloads.triton_job import TritonJob
+
+        return TritonJob(self, objectives, scratch)
+
+    def _choices(self, name: str, values: Iterable[Any]) -> list[Any]:
+        choices = [
+            choice.item() if isinstance(choice, np.generic) else choice
+            for choice in parameter(name, values).choices
+        ]
+        self._layers.check_parameter(name)
+        if name == "num_ctas" and choices != [1]:
+            raise CiqError('ciq does not support clusters; give params={"num_ctas": [1]}')
+        for choice in choices:
+            if name in TRITON_OPTIONS and not is_triton_parameter(name, choice):
+                raise CiqError(f"{name} cannot be {choice!r}")
+            if not is_triton_parameter(name, choice):
+                raise CiqError(
+                    f"an ACF cannot hold {choice!r} for {name}: give numbers, booleans, None or "
+                    "single words, and pass any other constant in args"
+                )
+        return choices
+
+
+def _listed_by_autotune(layers: "Layers") -> dict[str, list[Any]]:
+    """The values that `triton.autotune`'s configs have for each name, the first config's first."""
+    configs = [config.all_kwargs() for config in layers.configs]
+    parameters = layers.function.params
+    defaults = {each.name: each.default for each in parameters if each.has_default}
+    listed = {}
+    for name in dict.fromkeys(name for config in configs for name in config):
+        values = (config.get(name, defaults.get(name)) for config in configs)
+        listed[name] = list({spelling(value): value for value in values}.values())
+    return {name: values for name, values in listed.items() if (name, values) != ("num_ctas", [1])}

@@ -1,0 +1,18 @@
+"""Fixtures for the tests that launch through Triton."""
+
+import pytest
+import triton
+from triton_support import FakeDriver
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton-cache"))
+    return tmp_path / "triton-cache"
+
+
+@pytest.fixture
+def driver(own_cache, monkeypatch, no_gpu):
+    """A fake driver in the place of Triton's."""
+    monkeypatch.setattr(triton.runtime.driver, "_active", FakeDriver())
+    return triton.runtime.driver.active
