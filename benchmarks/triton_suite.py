@@ -1,0 +1,204 @@
+"""The speed-up on each Triton kernel, over the best configuration of `triton.autotune`.
+
+For each kernel there are three steps:
+
+1. `triton.autotune` chooses among the kernel's configs. That is the baseline.
+2. ciq searches from there, for runtime, over the configs' values and its own controls.
+3. A plain Triton program applies the ACF, checks its output, and times it in turn with the
+   baseline. It also times the ACF's parameters without its controls, which tells their shares.
+
+Each step's result is kept, so the same command goes on where it stopped. The first and the last
+run in processes of their own, which leaves the GPU to the search.
+"""
+
+import argparse
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+from common import HERE, RESULTS, print_table, save
+from triton.testing import do_bench
+
+import ciq
+from ciq.analysis.intervals import estimate, ratio
+from ciq.controls.acf import Acf
+from ciq.core.objective import show
+from ciq.workloads.triton_inputs import make
+
+WORKLOADS = HERE / "triton_workloads"
+KERNELS = sorted(path.stem for path in WORKLOADS.glob("*.py"))
+ROUNDS = 30
+MILLISECONDS = 60  # Of launches, for one reading.
+
+
+def definitions(kernel: str) -> dict[str, Any]:
+    return runpy.run_path(str(WORKLOADS / f"{kernel}.py"))
+
+
+def on_the_gpu(defined: dict[str, Any]) -> tuple[list[Any], torch.Tensor]:
+    """Arguments that neither the search nor its confirmation has seen, and the output."""
+    device = triton.runtime.driver.active.get_active_torch_device()
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device=device))
+    given = make(defined["inputs"], seed=2)
+    plain = [value.array if isinstance(value, ciq.Out) else value for value in given]
+    args = [value.to(device) if torch.is_tensor(value) else value for value in plain]
+    return args, args[[isinstance(value, ciq.Out) for value in given].index(True)]
+
+
+def autotune(kernel: str, out: Path) -> dict[str, Any]:
+    defined = definitions(kernel)
+    tuner, args = defined["kernel"], on_the_gpu(defined)[0]
+    with ThreadPoolExecutor() as threads, triton.AsyncCompileMode(threads):
+        tuner.warmup(*args, grid=defined["grid"])  # By itself it compiles on one core.
+    tuner[defined["grid"]](*args)
+    timings = {str(config): times[0] / 1000 for config, times in tuner.configs_timings.items()}
+    best = tuner.best_config.all_kwargs()
+    return {
+        "best": {name: value for name, value in best.items() if name != "num_ctas"},
+        "runtimes": {name: seconds for name, seconds in timings.items() if np.isfinite(seconds)},
+    }
+
+
+def search(kernel: str, best: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
+    defined = definitions(kernel)
+    listed = [config.all_kwargs() for config in defined["CONFIGS"]]
+    params = {n: list(dict.fromkeys([best[n], *(config[n] for config in listed)])) for n in best}
+    run = ciq.tune(
+        ciq.TritonKernel(defined["kernel"], params=params, **defined["SETTINGS"]),
+        options.algorithm,
+        objectives="runtime",
+        budget=options.budget,
+        time_limit=options.seconds,
+        out=options.runs / kernel,
+        progress=False,
+    )
+    if not (len(run.front) and run.front["confirmed"].all()):
+        sys.exit(f"{kernel}: there was no time to confirm the search; run this again")
+    acf = Acf.read(Path(shutil.copy(run.front["acf"][0], options.out / f"{kernel}.acf.json")))
+    return {
+        "algorithm": options.algorithm,
+        "budget": options.budget,
+        "controls": len(run._record.space),
+        "statuses": run.trials["status"].value_counts().to_dict(),
+        "binaries": run.trials["machine_code"].nunique(),
+        "seconds": run._record.seconds,
+        "notes": run._record.notes,
+        "winner": run._points[0].controls,
+        "runtime": acf.measurements["runtime"].model_dump(),
+    }
+
+
+def retime(kernel: str, out: Path) -> dict[str, Any]:
+    defined = definitions(kernel)
+    args, result = on_the_gpu(defined)
+    grid, limits = defined["grid"], {name: defined["SETTINGS"][name] for name in ("rtol", "atol")}
+    best = json.loads((out / f"{kernel}.autotune.json").read_text())["best"]
+    tuned = ciq.load_kernel(out / f"{kernel}.acf.json", defined["kernel"])
+    untuned = defined["kernel"].fn
+    launches = {
+        "baseline": partial(untuned[grid], *args, **best),
+        "parameters": partial(untuned[grid], *args, **tuned.parameters),
+        "tuned": partial(tuned[grid], *args),
+    }
+    expected = defined["reference"](*args)
+    for launch in launches.values():
+        result.fill_(torch.nan)
+        launch()
+        torch.testing.assert_close(result.double(), expected, **limits)
+    # do_bench flushes L2 before each launch, and leaves that out of the time.
+    names, readings = list(launches), {name: [] for name in launches}
+    for number in range(ROUNDS):
+        for name in np.roll(names, number)[:: (-1) ** (number // len(names))]:
+            reading = do_bench(launches[name], warmup=10, rep=MILLISECONDS, return_mode="median")
+            readings[name].append(reading / 1000)
+    return {
+        name: {
+            "runtime": asdict(estimate(values)),
+            "ratio": asdict(ratio(values, readings["baseline"])),
+            "flops": defined["FLOPS"] / estimate(values).value,
+            "readings": values,
+        }
+        for name, values in readings.items()
+    }
+
+
+STEPS = {"autotune": autotune, "retime": retime}
+
+
+def measure(kernel: str, options: argparse.Namespace) -> None:
+    def step(name: str, action: Any = None) -> dict[str, Any]:
+        path, start = options.out / f"{kernel}.{name}.json", time.monotonic()
+        if not path.exists():
+            if action:
+                path.write_text(json.dumps(action()))
+            else:
+                command = [sys.executable, __file__, kernel, "--out", options.out, "--step", name]
+                subprocess.run(command, check=True)
+            print(f"{kernel}: {name} took {time.monotonic() - start:.0f} s", flush=True)
+        return json.loads(path.read_text())
+
+    figures = {"autotune": step("autotune")}
+    figures["search"] = step("search", lambda: search(kernel, figures["autotune"]["best"], options))
+    figures["retime"] = step("retime")
+    versions = {"triton": triton.__version__, "torch": torch.__version__}
+    save(options.out / f"{kernel}.json", versions | figures)
+    for name in figures:
+        (options.out / f"{kernel}.{name}.json").unlink()
+
+
+def report(out: Path) -> None:
+    def speed_up(share: dict[str, float]) -> str:
+        return f"{1 / share['value']:.3f} ({1 / share['high']:.3f} to {1 / share['low']:.3f})"
+
+    results = {k: json.loads(p.read_text()) for k in KERNELS if (p := out / f"{k}.json").exists()}
+    print_table(
+        [
+            {
+                "kernel": kernel,
+                "baseline": show(result["retime"]["baseline"]["runtime"]["value"], "s"),
+                "TFLOP/s": round(result["retime"]["baseline"]["flops"] / 1e12),
+                "confirmed by ciq": speed_up(result["search"]["runtime"]["ratio"]),
+                "in plain Triton": speed_up(result["retime"]["tuned"]["ratio"]),
+                "its parameters alone": speed_up(result["retime"]["parameters"]["ratio"]),
+            }
+            for kernel, result in results.items()
+        ]
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kernels", nargs="*", default=KERNELS)
+    parser.add_argument("--algorithm", default="nsga2")
+    parser.add_argument("--budget", type=int, default=448)
+    parser.add_argument("--seconds", type=float, default=90, help="the time limit of a search")
+    parser.add_argument("--out", type=Path, default=RESULTS / "triton")
+    parser.add_argument("--runs", type=Path, default=Path("runs/triton"), help="for the searches")
+    parser.add_argument("--step", choices=STEPS, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if strangers := set(options.kernels) - set(KERNELS):
+        parser.error(f"no kernel {min(strangers)}; choose from {', '.join(KERNELS)}")
+    options.out.mkdir(parents=True, exist_ok=True)
+    for kernel in options.kernels:
+        if options.step:
+            found = STEPS[options.step](kernel, options.out)
+            (options.out / f"{kernel}.{options.step}.json").write_text(json.dumps(found))
+        elif not (options.out / f"{kernel}.json").exists():
+            measure(kernel, options)
+    if not options.step:
+        report(options.out)
+
+
+if __name__ == "__main__":
+    main()
