@@ -132,7 +132,8 @@ def _new_record(problem: TuningProblem, workload: Workload, settings: dict[str, 
 def _make_paths_portable(environment: dict[str, Any], folder: Path) -> None:
     """Within a project, record files by their path from the run, so that all can move together."""
     project, start = Path.cwd().resolve(), folder.resolve()
-    for holder, key in ((environment, "workload_file"), (environment.get("recipe", {}), "source")):
+    recipe = environment.get("recipe", {})
+    for holder, key in ((environment, "workload_file"), (environment, "cwd"), (recipe, "source")):
         file = holder.get(key) and Path(holder[key])
         if file and file.is_relative_to(project) and start.is_relative_to(project):
             holder[key] = os.path.relpath(file, start)

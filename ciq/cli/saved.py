@@ -38,6 +38,13 @@ class Saved:
             raise CiqError(f"{path} has no confirmed front yet")
         return cls.find(path / record.finalists[0].acf)
 
+    @property
+    def cwd(self) -> Path:
+        """Where the relative paths in its flags start: as in its search, if that is known."""
+        then = self.record and self.record.environment.get("cwd")
+        known = isinstance(then, str) and (self.folder / then).is_dir()
+        return (self.folder / str(then)).resolve() if known else Path.cwd()
+
     def objective(self, name: str | None) -> Objective:
         """By default, the first of the search."""
         goals = {goal.name: goal for goal in self.record.objectives} if self.record else {}
@@ -50,18 +57,23 @@ class Saved:
         """From `file`, or the file that was tuned. Failing that, one that can only be compiled,
         or None."""
         environment = self.record.environment if self.record else {}
-        if not file and (tuned := environment.get("workload_file")):
+        recorded = not file
+        if recorded and (tuned := environment.get("workload_file")):
             file = self.folder / tuned if (self.folder / tuned).is_file() else None
             if file:
                 typer.echo(f"Running {file.resolve()} for its workload", err=True)
         if file:
             workload = load_workload(file)
+            if isinstance(workload, CudaKernel) and recorded:
+                workload._cwd = self.cwd
             if isinstance(workload, Kernel) and not isinstance(self.acf.target, FunctionTarget):
                 workload._arch = workload._arch or self.acf.target.arch
             return workload
         if recipe := environment.get("recipe"):
             settings = recipe | {"source": self.folder / recipe["source"]}
-            return CudaKernel(**settings, block=self.acf.promises.block)
+            workload = CudaKernel(**settings, block=self.acf.promises.block)
+            workload._cwd = self.cwd
+            return workload
         return None
 
 

@@ -41,7 +41,7 @@ def ptxas(context: Context) -> None:
 
 
 def export(
-    acf: Annotated[Path, Argument(help="An ACF.")],
+    acf: Annotated[Path, Argument(help="An ACF, or a run directory for its best point.")],
     source: Annotated[
         Path | None, Argument(help="Its .cu or .ptx. By default, the one that was tuned.")
     ] = None,
@@ -54,11 +54,14 @@ def export(
     ] = None,
 ) -> None:
     """Write a tuned kernel's cubin, PTX and source patch, for a build without ciq."""
+    from ciq.cli.saved import Saved
     from ciq.shipping import export as exporting
     from ciq.shipping.rebuild import Setup, find_source
 
+    saved = Saved.find(acf)
+    acf, cwd = saved.path, saved.cwd if flags is None else None
     try:
-        setup = Setup(None if flags is None else shlex.split(flags), compiler)
+        setup = Setup(None if flags is None else shlex.split(flags), compiler, cwd)
     except ValueError as error:
         raise CiqError(f"--flags cannot be read: {error}") from None
     exported = exporting.export(acf, source or find_source(acf), out, setup)

@@ -33,7 +33,7 @@ def demo(
 ) -> None:
     """Tune a built-in RMSNorm kernel, with or without a GPU."""
     from ciq.measure.hardware import find_gpu
-    from ciq.workloads.cuda_job import BY_COMPILING
+    from ciq.workloads.kernel_job import BY_COMPILING
 
     names = _split(objectives)
     try:
@@ -73,7 +73,8 @@ def tune(
     ] = False,
 ) -> None:
     """Search a workload, and save its confirmed front as ACFs. The same command resumes."""
-    from ciq.workloads.cuda_job import BY_COMPILING, ON_THE_GPU
+    from ciq.workloads.kernel import Kernel
+    from ciq.workloads.kernel_job import BY_COMPILING, ON_THE_GPU
 
     names = _split(objectives)
     if compile_only and (wrong := [name for name in names or () if name in ON_THE_GPU]):
@@ -85,8 +86,8 @@ def tune(
         if kernel or flags or assume or whole_module:
             raise CiqError(f"set the kernel, flags, assume and whole_module in {file} itself")
         workload = load_workload(file)
-        if (arch or compile_only) and not isinstance(workload, ciq.CudaKernel):
-            raise CiqError("--arch and --compile-only are for CUDA kernels")
+        if (arch or compile_only) and not isinstance(workload, Kernel):
+            raise CiqError("--arch and --compile-only are for CUDA and Triton kernels")
         if arch:
             workload._arch = arch
     else:

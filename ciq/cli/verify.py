@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 def verify(
     path: Annotated[Path, Argument(help="An ACF, or a run directory for its best point.")],
+    source: Annotated[
+        Path | None, Argument(help="Its .cu or .ptx, to rebuild it without a workload.")
+    ] = None,
     workload: Annotated[
         Path | None, Option(help="The workload's .py file. By default, the one that was tuned.")
     ] = None,
@@ -33,20 +36,22 @@ def verify(
     from ciq.workloads.kernel_job import ON_THE_GPU
 
     saved = Saved.find(path)
-    source, goal = saved.workload(workload), saved.objective(objective)
+    if source and (workload or saved.acf.target.kind != "cuda"):
+        raise CiqError("a source file is for a CUDA kernel's ACF, in the place of --workload")
+    subject, goal = None if source else saved.workload(workload), saved.objective(objective)
     if saved.acf.target.kind == "cuda":
-        _report(*_rebuild(saved, source))
-    elif source is None:
+        _report(*_rebuild(saved, subject, source))
+    elif subject is None:
         raise CiqError("name the file that defines this ACF's workload, with --workload")
     elif saved.acf.target.kind == "triton":
-        _report(*_rebuild_triton(saved, source))
-    obstacle = why_not_timed(source) if goal.name in ON_THE_GPU or require_gpu else ""
+        _report(*_rebuild_triton(saved, subject))
+    obstacle = why_not_timed(subject) if goal.name in ON_THE_GPU or require_gpu else ""
     if obstacle and require_gpu:
         raise CiqError(f"the ACF cannot be timed: {obstacle}")
-    if obstacle or source is None:
+    if obstacle or subject is None:
         typer.echo(f"{goal.name} was not measured: {obstacle or 'no workload is named'}")
         return
-    with fit(source, [saved.acf], goal) as fitting:
+    with fit(subject, [saved.acf], goal) as fitting:
         found = method.verify(fitting, saved.acf)
     for when, figure in (("saved", saved.acf.measurements.get(goal.name)), ("now", found.figure)):
         if figure:
@@ -55,7 +60,7 @@ def verify(
     raise typer.Exit(bool(found.failure))
 
 
-def _rebuild(saved: "Saved", workload: Any) -> tuple[bool, list[str]]:
+def _rebuild(saved: "Saved", workload: Any, source: Path | None) -> tuple[bool, list[str]]:
     from ciq.shipping.rebuild import Setup, find_source, rebuild
     from ciq.workloads.cuda_kernel import CudaKernel
 
@@ -63,7 +68,7 @@ def _rebuild(saved: "Saved", workload: Any) -> tuple[bool, list[str]]:
         setup = Setup(workload._flags, workload._compiler, workload._cwd)
         rebuilt = rebuild(saved.path, workload._source, setup)
     else:
-        rebuilt = rebuild(saved.path, find_source(saved.path))
+        rebuilt = rebuild(saved.path, source or find_source(saved.path), Setup(cwd=saved.cwd))
     return rebuilt.exact, rebuilt.warnings
 
 

@@ -45,9 +45,11 @@ class Fitting:
         self.referee.build([contender])
         if contender.build is None:
             raise CiqError(f"the ACF fails here: {contender.failure}")
-        here = self.acf(contender).target
-        if not isinstance(here, FunctionTarget):
-            _check_target(acf, here)
+        here = self.acf(contender)
+        if not isinstance(here.target, FunctionTarget):
+            _check_target(acf, here.target)
+        elif acf.machine_code not in (None, here.machine_code):
+            raise _misfit("its program now builds to other code than was measured")
         return contender.genes
 
     def measure(self, candidates: Sequence[Genes]) -> list[Contender]:

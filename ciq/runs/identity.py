@@ -29,6 +29,7 @@ def differences(old: Record, new: Record) -> str:
 
 def _identity(record: Record) -> dict[str, Any]:
     fields = record.model_dump(mode="json", include={"workload", "algorithm", "seed"})
+    fields["workload"].pop("entry", None)  # In an anonymous namespace, it varies with the path.
     names = [f"{o.name}{' (maximised)' * o.maximize}" for o in record.objectives]
     space = {control.key: control.choices for control in record.space}
     return fields | {"objectives": ", ".join(names), "space": space}

@@ -56,6 +56,11 @@ def program(name: str, arguments: list[str], versions: list[str]) -> tuple[Tool,
     first = arguments[0] if arguments else ""
     if Path(first).name.startswith(name) and (given := shutil.which(first)):
         return tool(Path(given).absolute()), arguments[1:]
+    if not first.startswith("-") and name in (Path(word).name for word in arguments[1:2]):
+        raise CiqError(
+            f"{Path(first).name} cannot stand between ciq and {name}: it would not know that an "
+            "ACF changes the result; leave it out for the files that are tuned"
+        )
     on_path = shutil.which(name)
     tools = [tool(Path(on_path).absolute())] if on_path else []
     if not tools or (versions and tools[0].version not in versions):

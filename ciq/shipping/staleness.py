@@ -86,6 +86,8 @@ def check_tokens(tuned: Named[KernelTarget], found: Fingerprint, macros: Mapping
     }
     named = "; ".join(f"{kind}: {_listed(names)}" for kind, names in kinds.items() if names)
     remedy = f"Build with {_printable(lacking)}, as it was tuned" if lacking else "Tune it again"
+    if not lacking and isinstance(target, CudaTarget) and (added := _added(target, macros)):
+        remedy += f", unless the cause is a macro that it was not tuned with: {_listed(added)}"
     raise CiqError(
         f"{tuned.name} is stale: {target.kernel} has changed since it was tuned"
         + (f" ({named})" if named else "")
@@ -137,6 +139,13 @@ def check_code(
         f"{tuned.name} is stale: {differs}, though its source and the toolchain are the same. "
         + hint
     )
+
+
+def _added(target: CudaTarget, macros: Mapping[str, str]) -> list[str]:
+    """The user's macros that the search did not have. nvcc defines some of its own."""
+    given = {word.removeprefix("-D").partition("=")[0] for word in target.flags}
+    known = {*given, *target.defines, "CUDA_DOUBLE_MATH_FUNCTIONS"}
+    return [_printable([name]) for name in macros if name not in known and name[:2] != "__"]
 
 
 def _toolchain(front_end: str, version: str, ptxas: str) -> str:

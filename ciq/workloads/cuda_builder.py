@@ -1,8 +1,11 @@
 """The parallel stage of a CUDA kernel: from a configuration to something to launch."""
 
+import copy
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +22,10 @@ from ciq.measure.bench import Runnable
 from ciq.measure.hardware import Dim3, Launch
 from ciq.ptx import names
 from ciq.ptx.module import Module
-from ciq.workloads.cuda_travel import TravellingBuilder
+from ciq.toolchain.cache import StageCache
+from ciq.toolchain.front_end import read_file
+from ciq.toolchain.travel import Parcel, under
+from ciq.workloads.travel import TravellingBuilder
 
 Launches = Callable[[dict[str, Any]], tuple[Dim3 | None, tuple[Launch, ...]]]
 
@@ -32,11 +38,23 @@ class CudaBuilder:
     launches: Launches
     constants: Mapping[str, Any]
     default_launches: tuple[Launch, ...]
-    base: Config = field(default_factory=dict)
+    base: Config
     """The default configuration."""
 
     def portable(self) -> TravellingBuilder:
-        return TravellingBuilder(self)
+        parcel = self.compiler.front_end.parcel()
+        binaries = {str(file): read_file(file) for file in self.compiler.binary_controls.values()}
+        parcel = replace(parcel, files=parcel.files | binaries)
+        bare = replace(self, compiler=copy.copy(self.compiler))
+        del bare.compiler.front_end  # It holds this machine's paths and environment.
+        return TravellingBuilder(self, partial(bare._arrive, parcel))
+
+    def _arrive(self, parcel: Parcel, folder: Path) -> "CudaBuilder":
+        root, compiler = folder / "files", self.compiler
+        StageCache(folder).get("unpacked", lambda: parcel.unpack(root))  # Once for each node.
+        compiler.front_end = parcel.open(root)
+        compiler.binary_controls = {k: under(root, f) for k, f in compiler.binary_controls.items()}
+        return self
 
     def build(self, config: Config, fresh: bool) -> Build:
         try:

@@ -23,12 +23,11 @@ from ciq.toolchain.cache import StageCache
 from ciq.toolchain.choose import choose
 from ciq.workloads.cuda_builder import CudaBuilder
 from ciq.workloads.cuda_space import Survey
-from ciq.workloads.kernel_job import ASSUMED_ARCH, BY_COMPILING, ON_THE_GPU, KernelJob, settings
+from ciq.workloads.fingerprint import hash_of
+from ciq.workloads.kernel_job import ASSUMED_ARCH, KernelJob, require_measured, settings
 
 if TYPE_CHECKING:
     from ciq.workloads.cuda_kernel import CudaKernel
-
-__all__ = ["BY_COMPILING", "ON_THE_GPU", "CudaJob"]
 
 _LEAST_LIMIT = 2.0
 
@@ -92,10 +91,11 @@ class CudaJob(KernelJob):
             "constants": digest(*spec._constants, *constants),
             "check": {"reference": bool(spec._reference), "rtol": spec._rtol, "atol": spec._atol},
             "l2": spec._l2,
+            "constraints": spec._constraint and hash_of(spec._constraint),
         }
 
     def details(self) -> dict[str, Any]:
-        """`recipe` holds the arguments of a CudaKernel that compiles alike."""
+        """`recipe` holds the arguments of a CudaKernel that compiles alike, from `cwd`."""
         spec = self._spec
         recipe = {
             "source": str(spec._source),
@@ -108,14 +108,14 @@ class CudaJob(KernelJob):
             "compiler": spec._compiler,
             "ptxas": None if spec._ptxas is None else list(map(str, spec._ptxas)),
         }
-        return {"recipe": recipe, "gpu": self._measured_on and asdict(self._measured_on)}
+        gpu = self._measured_on and asdict(self._measured_on)
+        return {"recipe": recipe, "cwd": str(spec._cwd), "gpu": gpu}
 
     def ship(self, space: Space, config: Config, build: Build) -> Shipment:
         parameters = by_site(config, PARAMETER)
         block = self._spec._launches(parameters)[0]
         compiled = self._compiler.compile(config, block)
-        if build.machine_code and build.machine_code.partition("+")[0] != compiled.machine_code:
-            raise CiqError("the machine code that was measured cannot be built again here")
+        require_measured(compiled.machine_code, build)
         before, after = (registers.most_threads(c.values) for c in (self._default, compiled))
         bound = registers.relies_on_block(config) or callable(self._spec._block) or after < before
         promises = {

@@ -9,7 +9,7 @@ from ciq.core import site
 from ciq.core.errors import CiqError, unknown
 from ciq.core.objective import Objective, Objectives, as_objectives
 from ciq.core.space import Config, Control, Space, parameter
-from ciq.core.workload import Job, Measurer
+from ciq.core.workload import Build, Job, Measurer
 from ciq.measure import hardware
 from ciq.workloads.constraints import Constraint
 
@@ -96,6 +96,12 @@ class KernelJob(Job):
                     f"by compiling alone, the objectives are: {', '.join(BY_COMPILING)}"
                 )
         return objectives
+
+
+def require_measured(code: str, build: Build) -> None:
+    """What is saved is built here, but what was measured may have been built on another node."""
+    if build.machine_code and build.machine_code.partition("+")[0] != code:
+        raise CiqError("the machine code that was measured cannot be built again here")
 
 
 def settings(space: Space, config: Config) -> list[dict[str, Any]]:

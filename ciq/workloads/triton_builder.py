@@ -2,17 +2,19 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NoReturn
+from pathlib import Path
 
 from ciq.controls.compiler import Compiled
 from ciq.controls.triton_compiler import Source, TritonCompiler
-from ciq.core.errors import CiqError, TrialError
+from ciq.core.errors import TrialError
 from ciq.core.hashing import digest
 from ciq.core.space import Config
 from ciq.core.workload import Build
 from ciq.measure.bench import Runnable
 from ciq.measure.hardware import Dim3, Launch
+from ciq.toolchain.travel import same_tool
 from ciq.toolchain.triton_output import Lowered
+from ciq.workloads.travel import TravellingBuilder
 
 PLAN = "<plan>"
 """The key under which a packed configuration holds its Plan."""
@@ -41,9 +43,15 @@ class TritonBuilder:
     compiler: TritonCompiler
     default_launch: Launch
     scratch: int
+    base: Config
+    """The default configuration, with its plan."""
 
-    def portable(self) -> NoReturn:
-        raise CiqError("a Triton kernel is tuned on one machine only; leave out ray")
+    def portable(self) -> TravellingBuilder:
+        return TravellingBuilder(self, self._arrive)
+
+    def _arrive(self, folder: Path) -> "TritonBuilder":
+        self.compiler.ptxas = same_tool("ptxas", self.compiler.ptxas)
+        return self
 
     def build(self, config: Config, fresh: bool) -> Build:
         controls, compiler = dict(config), self.compiler

@@ -26,8 +26,9 @@ from ciq.toolchain.cache import StageCache
 from ciq.toolchain.triton_call import capability_of
 from ciq.toolchain.triton_stages import Variant
 from ciq.workloads import triton_inputs
+from ciq.workloads.fingerprint import hash_of
 from ciq.workloads.kernel import dim3
-from ciq.workloads.kernel_job import ASSUMED_ARCH, KernelJob, settings
+from ciq.workloads.kernel_job import ASSUMED_ARCH, KernelJob, require_measured, settings
 from ciq.workloads.triton_builder import PLAN, Plan, TritonBuilder
 from ciq.workloads.triton_space import TritonSurvey
 
@@ -75,7 +76,7 @@ class TritonJob(KernelJob):
         self._compiler.limit = self._limit_compiles(self._default.values, _LEAST_LIMIT)
         self._launch = plan.launch(self._lowered)
         reserved = max(_LEAST_SCRATCH, _SCRATCH_MARGIN * plan.scratch_bytes(self._lowered))
-        self.builder = TritonBuilder(self._compiler, self._launch, reserved)
+        self.builder = TritonBuilder(self._compiler, self._launch, reserved, self.pack(self._base))
         default = self.builder.package(plan, self._default, self._lowered)
         self._signature = self._read_signature()
         self._set_up_measuring(lambda gpu: self._bench(gpu, default, reserved))
@@ -110,6 +111,7 @@ class TritonJob(KernelJob):
             "launches": [asdict(self._launch)],
             "check": {"reference": bool(spec._reference), "rtol": spec._rtol, "atol": spec._atol},
             "l2": spec._l2,
+            "constraints": spec._constraint and hash_of(spec._constraint),
         }
 
     def details(self) -> dict[str, Any]:
@@ -119,6 +121,7 @@ class TritonJob(KernelJob):
         parameters = by_site(config, PARAMETER)
         variant = self._plan(parameters)[0]
         compiled = self._compiler.compile(variant, config)[0]
+        require_measured(compiled.machine_code, build)
         fields = {
             "target": self._target(variant, compiled),
             "controls": settings(space, config),

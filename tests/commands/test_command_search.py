@@ -64,6 +64,9 @@ def test_ciq_tune_finds_the_gain_and_ships_what_was_measured():
     source.write_text(source.read_text().replace("i <= 10", "i <= 11"))
     stale = sh("sh", f"{stem}.sh", "../a build", cwd="a project")
     assert (stale.returncode, "not what was measured" in stale.stderr) == (1, True)
+    assert "other code than was measured" in str(
+        CliRunner().invoke(app, ["verify", "run"]).exception
+    )
 
 
 def test_a_bad_candidate_is_a_failure_with_its_reason():
@@ -127,6 +130,7 @@ def test_a_resume_is_refused_when_a_command_or_a_source_has_changed():
         refused(message)
         write(name, files[name])
     assert list(tune(workload(), out="data/run").trials["cost"]) == [10, 5]
+    assert len(list(Path("data/run/front").iterdir())) == 3
 
 
 def test_a_source_that_changes_during_the_search_stops_it():

@@ -213,3 +213,22 @@ def test_an_acf_from_nvrtc_finds_its_sites_although_macros_renumber_them():
     write("sum.cu", text.replace("k < 2", "k < 3"))
     Path("out.cubin").unlink()
     refused("changed: TWICE", tuned.flag(), *CUBIN)
+
+
+def test_a_macro_that_the_search_did_not_have_is_named():
+    flag = of_sum().flag()
+    write("sum.cu", SUM)
+    refused(r"changed: sum\).*not tuned with: STEP\.", flag, "-DSTEP=2", *CUBIN)
+
+
+def test_flags_from_nvccs_variables_are_taken(monkeypatch):
+    tuned = of_sum()
+    write("sum.cu", SUM)
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-DUNUSED -w")
+    assert build(tuned.flag(), *CUBIN) == []
+    assert built()[tuned.kernel] == tuned.code
+
+
+def test_a_compiler_cache_before_nvcc_is_refused():
+    with pytest.raises(CiqError, match="ccache cannot stand between ciq and nvcc"):
+        main([of_sum().flag(), "/usr/bin/ccache", "/usr/local/cuda/bin/nvcc", *CUBIN], print)

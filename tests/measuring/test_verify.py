@@ -76,6 +76,43 @@ def test_without_a_gpu_verify_only_rebuilds_and_says_so(fake_gpu, monkeypatch, r
         ciq.load_kernel(acf)
 
 
+def test_a_run_is_verified_exported_and_resumed_after_a_move(no_gpu, monkeypatch, tmp_path):
+    """Its kernel is in an anonymous namespace, whose symbol varies with the file's path."""
+    files = {
+        "include/gain.h": "#define GAIN 3",
+        "src/k.cu": """#include <gain.h>
+            namespace { __global__ void k(float* x) { x[threadIdx.x] *= GAIN; } }
+            void use() { k<<<1, 1>>>(0); }""",
+    }
+    for name, text in files.items():
+        Path("project", name).parent.mkdir(parents=True)
+        Path("project", name).write_text(text)
+    search = "tune src/k.cu --compile-only --flags -Iinclude --objectives registers --out run"
+    monkeypatch.chdir("project")
+    command(*search.split(), "--budget", 1)
+    monkeypatch.chdir(shutil.move(tmp_path / "project", tmp_path / "moved"))
+    assert "after 1 trials" in command(*search.split(), "--budget", 2).output
+    monkeypatch.chdir(tmp_path)
+    assert "The ACF holds" in command("verify", "moved/run").output
+    assert "Wrote export/k-default.cubin" in command("export", "moved/run").output
+    monkeypatch.chdir("moved")
+    shutil.copy(ciq.load("run").front["acf"][0], "best.acf.json")
+    assert "is what was measured" in command("verify", "best.acf.json", "src/k.cu").output
+
+
+def test_a_resume_under_other_constraints_is_refused(no_gpu):
+    def search(most):
+        rule = [lambda p: p["WORK"] <= most]
+        settings = {"params": {"WORK": [1, 2, 3]}, "constraints": rule, "families": ()}
+        kernel = ciq.CudaKernel(CASES, "twice", compiler="nvrtc", **settings)
+        return ciq.tune(kernel, objectives="registers", budget=1, out="run", progress=False)
+
+    search(3)
+    search(3)
+    with pytest.raises(ciq.CiqError, match="differs in: constraints"):
+        search(2)
+
+
 def test_load_kernel_hands_over_the_code_that_was_measured(fake_gpu, monkeypatch):
     fake_gpu()
     acf = tuned_project()

@@ -1,5 +1,6 @@
 """A builder that is sent to a node makes the same machine code without the user's files."""
 
+import runpy
 import shutil
 from contextlib import closing
 from pathlib import Path
@@ -30,6 +31,17 @@ FILES = {
     "beside/step.h": "#define STEP 2\n",
     "include/library/gain.h": "#define GAIN 3\n",
 }
+
+TRITON = """
+import ciq, torch, triton, triton.language as tl
+
+@triton.jit
+def fill(y, BLOCK: tl.constexpr):
+    tl.store(y + tl.arange(0, BLOCK), 1.0)
+
+args = lambda rng: [ciq.Out(torch.empty(512))]
+workload = ciq.TritonKernel(fill, grid=(1,), args=args, params={"BLOCK": [128, 512]}, ptxas=[])
+"""
 
 
 def packed(tmp_path, **settings):
@@ -64,6 +76,18 @@ def test_sources_and_headers_travel(tmp_path, no_gpu, compiler, flags):
     configs = [{"parameter@FANCY": 0}, {"parameter@FANCY": 1, "max_registers": 24}]
     here = [builder.build(config, False).machine_code for config in configs]
     assert arrive(portable, *configs) == here and here[0] != here[1]
+
+
+def test_a_triton_kernel_travels(tmp_path, no_gpu):
+    pytest.importorskip("triton")
+    pytest.importorskip("torch")
+    for folder in ("project", "scratch"):
+        Path(folder).mkdir()
+    Path("project/w.py").write_text(TRITON)
+    job = runpy.run_path("project/w.py")["workload"].prepare(["registers"], tmp_path / "scratch")
+    configs = [job.pack({"parameter@BLOCK": size}) for size in (128, 512)]
+    here = [job.builder.build(config, False).machine_code for config in configs]
+    assert arrive(job.builder.portable(), *configs) == here and here[0] != here[1]
 
 
 def test_the_environment_stays_at_home(tmp_path, no_gpu, monkeypatch):
