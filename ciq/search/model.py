@@ -1,5 +1,6 @@
 """A Gaussian process over configurations, which learns how much each control matters."""
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from scipy.linalg import cholesky, lapack
 from scipy.optimize import minimize
 
 from ciq.analysis.pareto import Matrix
-from ciq.core.space import Space
+from ciq.core.space import Control, Space
 from ciq.search.listing import places
 
 Rows = NDArray[np.int64]
@@ -17,10 +18,12 @@ Rows = NDArray[np.int64]
 # The prior, in which the controls share one total by their weights. Spreads are of logarithms.
 _TOTAL = 2.5
 _OTHER_CHOICE, _OTHER_NUMBER, _WHOLE_RANGE = 0.9, 0.4, 2.0
+_PRODUCTS = 6.0  # Their own total, which they share equally.
 _SPREAD = 1.6
 _SIGNAL, _SIGNAL_SPREAD = 1.8, 0.7
 _NOISE, _NOISE_SPREAD = 0.02, 1.5
 
+_MOST_SIZES = 12  # Whose products are modelled, which makes 66.
 _FIT_STEPS = 12  # For each batch. A fit starts where the last one ended.
 _JITTER = 1e-4
 
@@ -40,6 +43,9 @@ class Geometry:
 
     An unset control lies at the origin, so it is nearer to each choice than they are to each
     other. That is the belief that each choice has its own effect on the default build.
+
+    Each pair of sizes adds a term for their product, since that is what a GPU runs out of: a
+    block's threads, a tile's area, a buffer's bytes.
     """
 
     def __init__(self, space: Space) -> None:
@@ -57,7 +63,13 @@ class Geometry:
         weights *= _TOTAL / weights[sizes > 1].sum()
         shares = np.full(len(sizes), _OTHER_CHOICE)
         shares[self._ordered] = _OTHER_NUMBER
-        self.prior = np.append(weights * shares, weights[self._ordered] * _WHOLE_RANGE)
+        logs = [_logs_of_a_size(control) for control in space.controls]
+        spans = np.array([np.ptp(values) for values in logs])
+        pairs = list(itertools.combinations(np.flatnonzero(spans)[:_MOST_SIZES], 2))
+        self._logs, self._pairs = np.concatenate(logs), np.array(pairs, int).reshape(-1, 2)
+        self._spans = spans[self._pairs].sum(axis=1)
+        products = np.full(len(pairs), _PRODUCTS / max(len(pairs), 1))
+        self.prior = np.hstack([weights * shares, weights[self._ordered] * _WHOLE_RANGE, products])
 
     def embed(self, known: Rows, asked: Rows | None = None) -> Points:
         """Only the choices that occur get a column, so a control may have very many."""
@@ -67,8 +79,16 @@ class Geometry:
         groups = np.append(self._owners[occurs], np.arange(rows.shape[1], len(self.prior)))
         points = np.zeros((len(rows), len(groups)))
         np.put_along_axis(points, (np.cumsum(occurs) - 1)[codes], self._lengths[codes], axis=1)
-        points[:, occurs.sum() :] = self._heights[codes[:, self._ordered]]
+        products = self._logs[codes[:, self._pairs]].sum(axis=2) / self._spans
+        points[:, occurs.sum() :] = np.hstack([self._heights[codes[:, self._ordered]], products])
         return Points(points[: len(known)], points[len(known) :], groups)
+
+
+def _logs_of_a_size(control: Control) -> Matrix:
+    """Zeros, unless the control is a size: three or more numbers, all above zero."""
+    choices = control.choices
+    is_size = places(control).min() >= 0 and all(0 < value < math.inf for value in choices)
+    return np.array([math.log(v) if is_size and len(choices) > 2 else 0.0 for v in choices])
 
 
 def _matern(first: Matrix, second: Matrix, weights: Matrix) -> tuple[Matrix, Matrix]:

@@ -56,6 +56,28 @@ def test_the_model_sees_through_noise_and_idle_controls(rng):
     assert model.draw(points, 4000, rng)[1].std(axis=1) == pytest.approx(spread, rel=0.1)
 
 
+def test_the_model_learns_a_product_of_two_sizes_from_few_trials(rng):
+    space = Space(tuple(parameter(name, range(1, 33)) for name in "xyz"))
+    known, asked = np.split(Brood(space, rng).strangers(200), [30])
+
+    def truth(rows):
+        return np.sin(2 * np.log((rows[:, 0] + 1) * (rows[:, 1] + 1)))
+
+    geometry = Geometry(space)
+    model, points = Process(geometry), geometry.embed(known, asked)
+    model.fit(points, truth(known), steps=50)
+    assert np.median(abs(model.predict(points)[0] - truth(asked))) < 0.05
+
+
+@pytest.mark.parametrize("odd", [0, -1, "a", True, np.inf, np.nan])
+def test_only_sizes_have_products(odd):
+    sizes = [parameter("x", [1, 2, 10**400]), parameter("y", np.array([0.5, 1, 2]))]
+    space = Space((*sizes, parameter("z", [2, 4, odd]), option("u", [1, 2, 4], "loops", 1)))
+    geometry = Geometry(space)
+    assert geometry._pairs.tolist() == [[0, 1]]
+    assert np.isfinite(geometry.embed(np.array([[2, 2, 2, 2]])).known).all()
+
+
 def test_offspring_stay_in_the_space_and_seldom_cost_much(rng):
     brood = Brood(SPACE, rng)
     for rows in (brood.strangers(3000), brood.children(np.zeros((1, 5), int), 3000)):
