@@ -74,17 +74,12 @@ def search(kernel: str, best: dict[str, Any], options: argparse.Namespace) -> di
     defined = definitions(kernel)
     listed = [config.all_kwargs() for config in defined["CONFIGS"]]
     params = {n: list(dict.fromkeys([best[n], *(config[n] for config in listed)])) for n in best}
-    run = ciq.tune(
-        ciq.TritonKernel(defined["kernel"], params=params, **defined["SETTINGS"]),
-        options.algorithm,
-        objectives="runtime",
-        budget=options.budget,
-        time_limit=options.seconds,
-        out=options.runs / kernel,
-        progress=False,
-    )
+    workload = ciq.TritonKernel(defined["kernel"], params=params, **defined["SETTINGS"])
+    settings = {"objectives": "runtime", "out": options.runs / kernel, "progress": False}
+    tune = partial(ciq.tune, workload, options.algorithm, **settings)
+    run = tune(budget=options.budget, time_limit=options.seconds)
     if not (len(run.front) and run.front["confirmed"].all()):
-        sys.exit(f"{kernel}: there was no time to confirm the search; run this again")
+        run = tune(budget=max(len(run.trials), 1))  # The time ran out, so confirm what there is.
     acf = Acf.read(Path(shutil.copy(run.front["acf"][0], options.out / f"{kernel}.acf.json")))
     return {
         "algorithm": options.algorithm,

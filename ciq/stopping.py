@@ -51,6 +51,7 @@ def time_limited(pipeline: Pipeline, started: float, seconds: float | None) -> I
         yield
         return
     pipeline.deadline = started + SEARCH_SHARE * seconds
+    pipeline.limit = started + seconds
     left = min(started + seconds - time.monotonic(), threading.TIMEOUT_MAX)
     timer = threading.Timer(left, pipeline.close)
     timer.daemon = True

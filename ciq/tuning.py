@@ -18,6 +18,7 @@ from ciq.core.objective import Objectives
 from ciq.core.space import plain
 from ciq.core.trial import Trial
 from ciq.core.workload import Build, Workload
+from ciq.execution.benches import Card
 from ciq.execution.futures import OutOfTime
 from ciq.progress import Display
 from ciq.runs import results
@@ -129,6 +130,15 @@ def _new_record(problem: TuningProblem, workload: Workload, settings: dict[str, 
     )
 
 
+def _earlier_gpus(directory: Directory) -> list[Card]:
+    """Those of the recorded trials. A lone GPU's baseline is its reading of the default."""
+    environment = directory.record.environment
+    first = next((trial for trial in directory.trials if trial.number == 0 and trial.ok), None)
+    if "gpus" in environment or not (first and environment.get("gpu")):
+        return list(environment.get("gpus", []))
+    return [environment["gpu"] | {"baseline": first.outcome.values}]
+
+
 def _make_paths_portable(environment: dict[str, Any], folder: Path) -> None:
     """Within a project, record files by their path from the run, so that all can move together."""
     project, start = Path.cwd().resolve(), folder.resolve()
@@ -161,7 +171,7 @@ class _Search:
         self._earlier = problem._ledger.elapsed
         self._benches = problem._pipeline.benches
         if self._benches:
-            self._benches.restore(directory.record.environment.get("gpus", []))
+            self._benches.restore(_earlier_gpus(directory))
 
     def run(self, searcher: Algorithm) -> Run:
         try:
@@ -186,8 +196,9 @@ class _Search:
     def _record_gpus(self) -> None:
         """Put new GPUs on record, before any trial that refers to one."""
         environment = self._directory.record.environment
-        if self._benches and self._benches.cards != environment.get("gpus", []):
-            environment["gpus"] = self._benches.cards
+        cards = self._benches and self._benches.cards
+        if cards and cards != environment.get("gpus"):
+            environment["gpus"] = cards
             self._directory.save()
 
     def _search(self, searcher: Algorithm) -> None:
@@ -231,12 +242,12 @@ class _Search:
         return self._finish("stopped" if record.ended == _OUT_OF_TIME else "finished")
 
     def _confirm_on_one_gpu(self, trials: list[Trial]) -> Confirmation:
-        """If that GPU is lost on the way, all is measured again on another."""
+        """If that GPU, or the node that compiles, is lost on the way, all is measured again."""
         benches, environment = self._benches, self._directory.record.environment
         while True:
-            moves = benches and benches.moves
+            moves = self._problem._pipeline.moves
             confirmation = confirm(self._problem, trials)
-            if moves == (benches and benches.moves):
+            if moves == self._problem._pipeline.moves:
                 break
         self._record_gpus()
         environment.pop("confirming_gpu", None)

@@ -19,6 +19,9 @@ from ciq.core.errors import CiqError
 _JANITOR = 'trap "" HUP INT TERM; read _; rm -rf -- "$0" || { sleep 1; rm -rf -- "$0"; }'
 _FULL_BYTES = 4 << 20
 
+FROM_OUTSIDE = (-signal.SIGHUP, -signal.SIGINT, -signal.SIGTERM, -signal.SIGKILL)
+"""The exit codes of a process that something else has ended."""
+
 
 def tie(lifeline: int, group: int) -> None:
     """Have the kernel kill a process group when the other end of the pipe `lifeline` closes.

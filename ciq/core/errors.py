@@ -31,7 +31,11 @@ class SpoiltError(TrialError):
 
 
 class KilledError(TrialError):
-    """The worker was ended from outside, perhaps along with its machine. Its status is "crash"."""
+    """A process was ended from outside, perhaps along with its machine. Its status is "crash"."""
+
+
+class MissingFileError(TrialError):
+    """A node could not build for lack of a file, which may only have stayed at home."""
 
 
 def describe(error: BaseException) -> str:

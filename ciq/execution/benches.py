@@ -10,7 +10,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import AbstractContextManager
 from typing import Any
@@ -19,7 +19,7 @@ from ciq.core.conditions import GPU_INDEX
 from ciq.core.errors import CiqError, KilledError, SpoiltError, TrialError
 from ciq.core.workload import Build
 from ciq.execution.futures import OutOfTime
-from ciq.execution.pool import Caller, Lost, Pool
+from ciq.execution.pool import MOST_LOSSES, Caller, Lost, Pool
 from ciq.execution.worker import START_SECONDS
 
 Values = dict[str, float]
@@ -96,22 +96,32 @@ class Benches:
 
     def restore(self, cards: list[Card]) -> None:
         """Take over the GPUs of an earlier part of the same search, and with them its scale."""
-        self._earlier = list(cards)
+        gpu = self.facts.result().get("gpu")
+        stays = len(cards) == 1 and gpu and gpu["uuid"] == cards[0]["uuid"] and not self._several
+        if cards and gpu and not stays:
+            self._earlier = list(cards)
+            if not self._several:
+                with self._home.lock:
+                    self._several, self._home.ready = True, False  # It needs a baseline after all.
 
     def search(self, build: Build, deadline: float) -> Future[Values]:
+        losses = itertools.count(1)
+
         def task(seat: _Seat) -> Values:
             if time.monotonic() > deadline:
                 raise OutOfTime
-            values, number = self._measure(seat, build, False)
+            values, number = self._measure(seat, build, False, losses)
             return self._scaled(values, len(self._earlier) + number) if self._several else values
 
         return self._searching.submit(task)
 
     def confirm(self, build: Build) -> Future[Values]:
+        losses = itertools.count(1)
+
         def task(_: _Seat) -> Values:
             seats = sorted([self._home, *self._seats], key=lambda seat: not seat.ready)
             self._home = next(filter(self._settle, itertools.cycle(seats)))
-            values, number = self._measure(self._home, build, True)
+            values, number = self._measure(self._home, build, True, losses)
             self.moves += self._confirmer not in (None, number)
             self._confirmer = number
             return values
@@ -163,7 +173,9 @@ class Benches:
             if not self.facts.done():
                 self.facts.set_result(facts)
 
-    def _measure(self, seat: _Seat, build: Build, confirming: bool) -> tuple[Values, int]:
+    def _measure(
+        self, seat: _Seat, build: Build, confirming: bool, losses: Iterator[int]
+    ) -> tuple[Values, int]:
         def attempt() -> Values:
             if confirming:  # New inputs and their reference are not on a trial's clock.
                 seat.worker.call("renew", (), START_SECONDS)
@@ -178,8 +190,10 @@ class Benches:
                     return attempt(), seat.number
                 except (SpoiltError, KilledError):
                     return attempt(), seat.number  # In a new process, where the blame is certain.
-            except Lost:
+            except Lost as error:
                 seat.ready = False
+                if (count := next(losses)) > MOST_LOSSES + len(self._seats):
+                    raise CiqError(f"{count} GPUs were lost under one trial: {error}") from None
                 left = sum(other.ready for other in self._seats)
                 rest = f"{left} left" if left else "waiting for another"
                 _log.warning("A GPU was lost; %s", rest)

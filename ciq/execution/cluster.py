@@ -8,6 +8,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,15 +16,16 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ciq.core.errors import CiqError, KilledError, TrialError
+from ciq.core.errors import CiqError, KilledError, MissingFileError, TrialError
 from ciq.core.workload import GpuMeasurer, Measurer
 from ciq.execution import host, pickling
 from ciq.execution.host import Homeless, Host, Keeper, Luggage
-from ciq.execution.pool import Caller, Lost
+from ciq.execution.pool import MOST_LOSSES, Caller, Lost, Pool
+from ciq.execution.worker import Worker
 
 _POLL_SECONDS = 0.2
 _CONNECT_SECONDS = 10
-_MOST_LOSSES = 20  # Of one call. Nodes that are lost that often are being brought down by it.
+_PATIENCE = 15.0  # Seconds before a wait for a GPU is worth a word.
 _MODEL = "accelerator_type:"
 
 
@@ -88,6 +90,10 @@ def _unfit(error: BaseException) -> CiqError:
     return CiqError(f"a node of the Ray cluster cannot run ciq ({last}); install it on each one")
 
 
+def _living_nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
 def _luggage(service: object) -> Any:
     return ray.put(Luggage(pickling.dumps(service, abroad=True)))
 
@@ -95,10 +101,13 @@ def _luggage(service: object) -> Any:
 class Cluster:
     """The site of a search on Ray. It keeps a folder on each node that builds."""
 
-    moves = True
+    roams = True
 
     def __init__(self) -> None:
-        self._nodes = [node for node in ray.nodes() if node["Alive"]]
+        self.moves = 0
+        self._nodes = _living_nodes()
+        self._anchor: str | None = None
+        self._at_home: list[Pool[Caller]] = []
         self._task = ray.remote(num_cpus=1, max_retries=0)(_task)
         self._keepers: dict[str, tuple[Any, Path]] = {}
         self._lock = threading.Lock()
@@ -107,9 +116,11 @@ class Cluster:
     def ask(self, question: Callable[[], Any]) -> Any:
         if not self._total("GPU"):
             raise CiqError("the Ray cluster has none")
-        answer = ray.remote(num_cpus=0, num_gpus=1, max_retries=_MOST_LOSSES)(_answer)
+        answer = ray.remote(num_cpus=0, num_gpus=1, max_retries=MOST_LOSSES)(_answer)
         reference = answer.remote(pickling.dumps(question, abroad=True))
         try:
+            if not ray.wait([reference], timeout=_PATIENCE, fetch_local=False)[0]:
+                logging.getLogger("ciq").warning("Waiting for a free GPU on the Ray cluster")
             return _result(reference, self._closed)
         except Lost as error:
             raise CiqError(f"no GPU of the Ray cluster answers: {error}") from None
@@ -123,7 +134,9 @@ class Cluster:
 
     def workers(self, service: object, count: int, niceness: int = 0) -> list[Caller]:
         luggage = _luggage(getattr(service, "portable", lambda: service)())
-        return [_Tasks(self, luggage, niceness, threading.Event()) for _ in range(count)]
+        home: Pool[Caller] = Pool([Worker(pickling.dumps(service))])  # It starts only if needed.
+        self._at_home.append(home)
+        return [_Tasks(self, luggage, home, niceness, threading.Event()) for _ in range(count)]
 
     def measurers(self, measurer: Measurer, gpus: int | str | None) -> list[Caller]:
         if not isinstance(measurer, GpuMeasurer):
@@ -141,23 +154,28 @@ class Cluster:
     def close(self) -> None:
         """The folders go with their keepers, and the workers on the nodes with the folders."""
         self._closed.set()
+        for pool in self._at_home:
+            pool.close()
         with self._lock:
             while self._keepers:
                 ray.kill(self._keepers.popitem()[1][0])
 
-    def largest_node(self) -> str:
-        return max(self._nodes, key=lambda node: node["Resources"].get("CPU", 0))["NodeID"]
-
-    def replace_largest_node(self) -> None:
-        alive = [node for node in ray.nodes() if node["Alive"]]
-        if self.largest_node() not in {node["NodeID"] for node in alive}:
-            self._nodes = alive
+    def anchor(self) -> str:
+        """The node with the most CPUs, for as long as it lives."""
+        with self._lock:
+            cores = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in _living_nodes()}
+            if self._anchor is None or not cores.get(self._anchor):
+                self.moves += self._anchor is not None
+                self._anchor = max(cores, key=cores.__getitem__)
+            return self._anchor
 
     def run(self, luggage: Any, node: str | None, closed: threading.Event, *call: Any) -> Any:
-        """One call as a task, on `node` if that is given and alive. Raises Lost."""
+        """One call as a task, on `node` if that is given. Raises Lost."""
         task = self._task
         if node is not None:
-            task = task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True))
+            task = task.options(
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)
+            )
         while True:
             folders = {node: kept[1] for node, kept in self._keepers.copy().items()}
             reference = task.remote(luggage, folders, *call)
@@ -185,25 +203,22 @@ class Cluster:
         return int(sum(node["Resources"].get(resource, 0) for node in self._nodes))
 
 
+@dataclass(frozen=True)
 class _Tasks:
-    """Runs each call as a task on any node, and again if that node is lost."""
+    """Runs each call as a task on any node, and again if that node is lost.
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        luggage: Any,
-        niceness: int,
-        closed: threading.Event,
-        anchored: bool = False,
-    ) -> None:
-        self._cluster = cluster
-        self._luggage = luggage
-        self._niceness = niceness
-        self._closed = closed
-        self._anchored = anchored
+    A call that fails there for lack of a file is left to `home`, which has the user's files.
+    """
+
+    cluster: Cluster
+    luggage: Any
+    home: Pool[Caller]
+    niceness: int
+    closed: threading.Event
+    is_anchored: bool = False
 
     def anchored(self) -> Self:
-        return type(self)(self._cluster, self._luggage, self._niceness, self._closed, True)
+        return replace(self, is_anchored=True)
 
     def placed(self) -> bool:
         return True
@@ -212,26 +227,27 @@ class _Tasks:
         return self.call("", (), 0)
 
     def call(self, method: str, arguments: tuple[Any, ...], timeout: float) -> Any:
-        killed = False
-        for _ in range(_MOST_LOSSES):
-            node = self._cluster.largest_node() if self._anchored else None
-            call = self._niceness, method, arguments, timeout
+        call, killed = (method, arguments, timeout), False
+        for _ in range(MOST_LOSSES):
+            node = self.cluster.anchor() if self.is_anchored else None
             try:
-                return self._cluster.run(self._luggage, node, self._closed, *call)
+                return self.cluster.run(self.luggage, node, self.closed, self.niceness, *call)
+            except MissingFileError:
+                return self.home.submit(lambda worker: worker.call(*call)).result()
             except KilledError:  # A node that is shutting down may still report that.
                 if killed:
                     raise
                 killed = True
             except Lost as error:
                 reason = str(error)
-                self._cluster.replace_largest_node()
-        raise CiqError(f"Ray lost one trial {_MOST_LOSSES} times, the last with: {reason}")
+                self.closed.wait(_POLL_SECONDS)
+        raise CiqError(f"Ray lost one trial {MOST_LOSSES} times, the last with: {reason}")
 
     def stop(self) -> None:
         """It holds nothing between calls."""
 
     def close(self) -> None:
-        self._closed.set()
+        self.closed.set()
 
 
 class _Actor:

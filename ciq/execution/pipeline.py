@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from ciq.core import cleanup
-from ciq.core.errors import CiqError, TrialError
+from ciq.core.errors import CiqError, KilledError, TrialError
 from ciq.core.space import Config
 from ciq.core.trial import Outcome
 from ciq.core.workload import Build, GpuMeasurer, Job
@@ -41,7 +41,10 @@ class Pipeline:
         self.timeout = timeout
         self.deadline = math.inf
         """The time, by `time.monotonic`, after which `evaluate` starts no more work."""
+        self.limit = math.inf
+        """The time at which all work is cancelled."""
         self._job = job
+        self._site = site
         self._lock = threading.Lock()
         self._measured: dict[str, Future[Outcome]] = {}
         if gpus is not None and not isinstance(job.measurer, GpuMeasurer):
@@ -55,7 +58,7 @@ class Pipeline:
             self._builders = Inline(job.builder)
         else:
             self._builders = Pool(site.workers(job.builder, self.workers, niceness))
-        several = site.moves or len(measurers) > 1
+        several = site.roams or len(measurers) > 1
         self.benches = Benches(measurers, several, timeout, job.turn) if measurers else None
         self.facts: Future[dict[str, Any]] = self.benches.facts if self.benches else completed({})
         """What the measurer found when it started, which it does while the space is probed."""
@@ -63,6 +66,11 @@ class Pipeline:
     @property
     def measures(self) -> bool:
         return self.benches is not None
+
+    @property
+    def moves(self) -> int:
+        """How often the readings that are to be compared have gone to another GPU or node."""
+        return self._site.moves + (self.benches.moves if self.benches else 0)
 
     def busy_seconds(self) -> dict[str, float]:
         """Time spent so far in each stage, summed over the workers."""
@@ -102,8 +110,12 @@ class Pipeline:
             if time.monotonic() > deadline:
                 raise OutOfTime
             worker = worker.anchored() if fresh else worker  # Its cost is to be compared.
+            call = "build", (self._job.pack(config), fresh), self.timeout
             with self._job.turn(False):
-                return worker.call("build", (self._job.pack(config), fresh), self.timeout)
+                try:
+                    return worker.call(*call)
+                except KilledError:
+                    return worker.call(*call)
 
         return self._builders.submit(task)
 

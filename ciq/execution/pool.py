@@ -10,6 +10,9 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 T = TypeVar("T")
 _Task = tuple[Future[Any], Callable[[Any], Any]]
 
+MOST_LOSSES = 20
+"""Of one call. Machines that are lost that often are being brought down by it."""
+
 
 class Lost(Exception):
     """The machine of a worker went away, for which no candidate is to blame."""

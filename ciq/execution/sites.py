@@ -15,8 +15,11 @@ ALL = "all"
 
 
 class Site(Protocol):
-    moves: bool
+    roams: bool
     """Whether a measurer may end up on another GPU than the one that it started on."""
+
+    moves: int
+    """How often the anchored callers have had to change their machine."""
 
     def ask(self, question: Callable[[], Any]) -> Any:
         """What `question` returns or raises beside a GPU."""
@@ -32,7 +35,8 @@ class Site(Protocol):
 
 
 class Local:
-    moves = False
+    roams = False
+    moves = 0
 
     def ask(self, question: Callable[[], Any]) -> Any:
         return question()

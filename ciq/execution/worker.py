@@ -23,7 +23,7 @@ START_SECONDS = 900.0
 
 _TAIL_BYTES = 400
 _WATCH_SECONDS = 0.1
-_FROM_OUTSIDE = (-signal.SIGHUP, -signal.SIGINT, -signal.SIGTERM, -signal.SIGKILL)
+_STARTS = 3  # A machine that is shutting down may end several before it is gone.
 _GRACE_SECONDS = 1.0
 # The worker imports from this process's path, so that both run the same ciq.
 _PROGRAM = "import sys; sys.path[:] = sys.argv[5:]; from ciq.execution.child import main; main()"
@@ -68,15 +68,18 @@ class Worker:
         """Start the process unless it runs. A failure here is no candidate's fault."""
         if self._process is not None and self._process.poll() is not None:
             self.stop()
-        if self._process is None:
+        starts = 0
+        while self._process is None:
             self._spawn()
+            starts += 1
             try:
                 self.greeting = self._exchange("", self._pickled, START_SECONDS)
             except (TrialError, CiqError) as error:
                 self.stop()
                 if isinstance(error, CiqError):
                     raise
-                raise CiqError(f"the workload could not be started: {error.reason}") from None
+                if not isinstance(error, KilledError) or starts == _STARTS:
+                    raise CiqError(f"the workload could not be started: {error.reason}") from None
         return self.greeting
 
     def call(self, method: str, arguments: tuple[Any, ...], timeout: float) -> Any:
@@ -194,7 +197,7 @@ class Worker:
         self._kill()
         code = self._process.wait()
         # A scheduler signals all of a job's processes at once. That is no fault of the candidate.
-        if self._closed.wait(_GRACE_SECONDS if code in _FROM_OUTSIDE else 0):
+        if self._closed.wait(_GRACE_SECONDS if code in cleanup.FROM_OUTSIDE else 0):
             raise CancelledError
         self._read_output()
         if code == -signal.SIGPROF:  # The timer that limits a compiler inside the worker.
@@ -202,5 +205,5 @@ class Worker:
         how = f"exited with status {code}" if code >= 0 else f"died: {signal.strsignal(-code)}"
         how += ", perhaps for lack of memory" if code == -signal.SIGKILL else ""
         output = self._tail.decode(errors="replace").strip()
-        kind = KilledError if code in _FROM_OUTSIDE else TrialError
+        kind = KilledError if code in cleanup.FROM_OUTSIDE else TrialError
         return kind("crash", f"the worker {how}" + (f"; it said: {output}" if output else ""))

@@ -165,6 +165,8 @@ class Bench:
                 run = self._runner(arena, kernel, launch)
                 checker = Checker(arena, run, self._expected(arguments), self.tolerance)
                 self._rigs.append(_Rig(case, arena, checker))
+                if self._meter and arena.in_place:  # The default's time decides if that can work.
+                    self._measure(self._rigs[-1], kernel, launch, False)
                 facts["copies"].append(copies)
                 facts["tolerances"].append(checker.tolerances())
         except TrialError as error:

@@ -50,6 +50,8 @@ def stretches(
         pinned = {_MATRIX} if touched & held else set()
         if touched & MEMORY and _STEP not in found.writes:
             pinned |= {_STEP, _WARP}
+        if _STEP in found.writes and (line.guard or line.opcode.startswith("mbarrier.arrive")):
+            pinned |= {_WARP}  # One lane may be acting for the warp, on the word of a shuffle.
         return found._replace(reads=found.reads | pinned)
 
     for start, units in plain.stretches(lines, wanted, judge):
@@ -81,7 +83,7 @@ def reorder(units: Sequence[Unit], order: str) -> list[Line]:
 
 def _held_by(line: Line) -> list[str]:
     """The registers of a wgmma's matrices. Of a form that is not known here, all its registers."""
-    known = _OF_MATRICES.fullmatch(line.opcode) and not line.operands.startswith(".")
+    known = _OF_MATRICES.fullmatch(line.opcode) and line.operands.startswith("{")
     return SYMBOL.findall(" ".join(_FRAGMENT.findall(line.operands)) if known else line.operands)
 
 

@@ -95,7 +95,10 @@ class Referee:
             working = [contender for contender in contenders if not contender.failure]
             found = [(estimate(c.readings[name]), limits[name]) for c in working for name in limits]
             sharp = all(e.high - e.low <= limit * abs(e.value) for e, limit in found)
-            if sharp or (time.monotonic() - start) * (done + 1) / done > _SECONDS:
+            # The search's own limit leaves room for a block that takes twice as long.
+            spent = time.monotonic() - start
+            late = start + spent * (done + 2) / done > self._pipeline.limit
+            if sharp or late or spent * (done + 1) / done > _SECONDS:
                 return
             block(working)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from ciq.core.errors import TrialError
+from ciq.core.errors import KilledError, TrialError
 
 T = TypeVar("T")
 
@@ -31,6 +31,8 @@ class StageCache:
             else:
                 try:
                     result = make()
+                except KilledError:  # That says nothing of the next attempt.
+                    raise
                 except TrialError as error:
                     result = error
                 partial = path.with_suffix(".partial")  # A worker may be killed at any moment.

@@ -111,7 +111,12 @@ class Nvcc:
     def parcel(self) -> Parcel:
         """It has the files read so far, and those that other macros may lead to."""
         source, arch = self._target
-        own = [f for f in self._named if not any(map(f.is_relative_to, self._toolkit))]
+        own = [
+            folder  # As the arguments spell it, which may be through a link.
+            for folder in self._spelled(self._route(()).preprocess)
+            if folder.resolve() in self._named
+            and not any(map(folder.resolve().is_relative_to, self._toolkit))
+        ]
         files: dict[str, bytes] = {}
         for name in (str(source), *self._hashes):
             if (path := os.path.normpath(self._cwd / name)) not in files:
@@ -132,10 +137,13 @@ class Nvcc:
         return self._routes[key]
 
     def _folders(self, command: Sequence[str]) -> list[Path]:
+        return [folder.resolve() for folder in self._spelled(command)]
+
+    def _spelled(self, command: Sequence[str]) -> list[Path]:
         """The folders that a command of the preprocessor searches for headers."""
         pairs = zip(["", *command], command, strict=False)
         words = (word for before, word in pairs if before == "-isystem" or word.startswith("-I"))
-        return [(self._cwd / word.removeprefix("-I")).resolve() for word in words]
+        return [self._cwd / word.removeprefix("-I") for word in words]
 
     def _is_users(self, file: str, system: bool) -> bool:
         """A library is the user's alike with -I and with -isystem, which CMake prefers."""

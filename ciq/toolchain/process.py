@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ciq.core.cleanup import tied_process
-from ciq.core.errors import CiqError, TrialError
+from ciq.core.cleanup import FROM_OUTSIDE, tied_process
+from ciq.core.errors import CiqError, KilledError, TrialError
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ def run(
     seconds = usage.ru_utime + usage.ru_stime
     if code < 0 and limit is not None and seconds > 0.9 * limit:
         raise TrialError("timeout", f"{name} ran past its limit of {math.ceil(limit)} s of CPU")
+    if code in FROM_OUTSIDE:
+        raise KilledError("crash", f"{name} died: {signal.strsignal(-code)}")
     if code < 0:
         raise TrialError("compile_error", f"{name} died: {signal.strsignal(-code)}")
     if code:

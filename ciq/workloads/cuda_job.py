@@ -34,7 +34,7 @@ _LEAST_LIMIT = 2.0
 
 class CudaJob(KernelJob):
     def __init__(self, spec: "CudaKernel", objectives: Objectives | None, scratch: Path) -> None:
-        super().__init__(objectives, spec._is_launched, spec._params)
+        super().__init__(objectives, spec._is_launched, spec._params, spec._arch)
         self._spec = spec
         self._arch = self._architecture()
         self._block, launches = spec._launches(by_site(self._base, PARAMETER))

@@ -28,13 +28,19 @@ class KernelJob(Job):
     timeout = 60.0
 
     def __init__(
-        self, objectives: Objectives | None, launched: bool, params: Mapping[str, Sequence[Any]]
+        self,
+        objectives: Objectives | None,
+        launched: bool,
+        params: Mapping[str, Sequence[Any]],
+        arch: str | None,
     ) -> None:
         self.notes = []
         self.resolution = {"runtime": 0.005, "energy": 0.015, "compile_time": 0.05}
         self._gpu: hardware.Gpu | None = None
+        named = {o.name for o in as_objectives(objectives)} if objectives is not None else None
         try:
-            self._gpu = site.ask(hardware.find_gpu)
+            if not arch or named is None or named & {*ON_THE_GPU}:  # A cluster's may all be busy.
+                self._gpu = site.ask(hardware.find_gpu)
         except CiqError as error:
             self._no_gpu = str(error)
         self.objectives = self._objectives(objectives, launched)

@@ -1,15 +1,19 @@
 """A kernel's builder on the nodes of a cluster, with no shared disk."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
 from ciq.core import cleanup
-from ciq.core.errors import CiqError, TrialError
+from ciq.core.errors import CiqError, MissingFileError, TrialError
 from ciq.core.space import Config
 from ciq.core.workload import Build, Builder
 from ciq.toolchain.cache import StageCache
 from ciq.toolchain.travel import same_tool
+
+# The compilers have no exit status of its own for this.
+_MISSING = re.compile(r"No such file or directory|open source file")
 
 
 class KernelBuilder(Builder, Protocol):
@@ -54,4 +58,9 @@ class TravellingBuilder:
         compiler.limit = limit and limit * max(1, slowdown)
 
     def build(self, config: Config, fresh: bool) -> Build:
-        return self._builder.build(config, fresh)
+        try:
+            return self._builder.build(config, fresh)
+        except TrialError as error:
+            if error.status == "compile_error" and _MISSING.search(error.reason):
+                raise MissingFileError(error.status, error.reason) from None
+            raise

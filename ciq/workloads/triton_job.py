@@ -44,7 +44,7 @@ class TritonJob(KernelJob):
     each set of parameters. The workers get the result."""
 
     def __init__(self, spec: "TritonKernel", objectives: Objectives | None, scratch: Path) -> None:
-        super().__init__(objectives, True, spec._params)
+        super().__init__(objectives, True, spec._params, spec._arch)
         self._spec = spec
         self.name = spec._layers.function.__name__
         if not (spec._arch or self._gpu):

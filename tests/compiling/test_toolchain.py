@@ -17,7 +17,7 @@ from compiling_support import (
 )
 
 from ciq.controls import assembler, flags
-from ciq.core.errors import CiqError, TrialError
+from ciq.core.errors import CiqError, KilledError, TrialError
 from ciq.toolchain import nvcc, process, ptxas
 from ciq.toolchain.cache import StageCache
 from ciq.toolchain.choose import choose
@@ -98,6 +98,12 @@ def test_a_stage_that_runs_too_long_is_a_timeout():
     with pytest.raises(TrialError, match="ran past its limit of 1 s") as caught:
         process.run([sys.executable, "-c", "while True: pass"], limit=1)
     assert caught.value.status == "timeout"
+
+
+def test_a_compiler_that_is_killed_from_outside_leaves_no_failure_in_the_cache(tmp_path):
+    with pytest.raises(KilledError, match="sh died: Terminated"):
+        StageCache(tmp_path).get("key", lambda: process.run(["sh", "-c", "kill $$"]))
+    assert StageCache(tmp_path).get("key", lambda: "made") == "made"
 
 
 def test_the_version_of_ptxas_is_a_control():

@@ -27,6 +27,7 @@ def confirmed(truths, noise, rng, resolution=0.0):
         return dict(zip(names, np.array(truths[x]) * np.exp(errors), strict=True))
 
     pipeline = SimpleNamespace(
+        limit=np.inf,
         measures=True,
         build_all=lambda configs: [Build({}, None, config["x"]) for config in configs],
         measure=lambda build, confirming: completed(reading(build.artifact)),
@@ -81,7 +82,9 @@ def test_noisy_compile_times_are_repeated_more_often(monkeypatch, noise, builds)
     monkeypatch.setattr("ciq.search.rounds._SECONDS", 1000)
     rng = np.random.default_rng(5)
     pipeline = SimpleNamespace(
-        measures=False, build=lambda config, fresh: completed(Build({"t": rng.normal(1, noise)}))
+        limit=np.inf,
+        measures=False,
+        build=lambda config, fresh: completed(Build({"t": rng.normal(1, noise)})),
     )
     job = SimpleNamespace(resolution={"t": 0.05}, built_objectives=frozenset("t"))
     contenders = [Contender(x, (x,), Build({})) for x in range(2)]

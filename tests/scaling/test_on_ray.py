@@ -1,7 +1,6 @@
 """A real Ray cluster of several nodes, on loopback."""
 
 import importlib.util
-import json
 import os
 import signal
 import socket
@@ -13,10 +12,11 @@ from unittest import mock
 
 import pytest
 from loopback import loopback_cluster
-from search_support import SPACE, course, journal, tune, two_bowls
+from search_support import SPACE, course, tune, two_bowls
 from test_several_gpus import WORK, environment, kernel
 
 import ciq
+from ciq.execution.benches import Benches
 from ciq.search import rounds
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the extra ray")
@@ -103,7 +103,7 @@ def test_a_search_that_loses_a_node_ends_as_on_one_machine(cluster, tmp_path, mo
 
 
 def test_a_kernel_is_tuned_on_the_gpus_that_are_left(cluster, fake_gpu, monkeypatch):
-    """The first GPU is lost in the search, and the confirming one in the confirmation."""
+    """One GPU is lost in the search, and the confirming one in the confirmation."""
     machine = [{"uuid": str(number), "slowness": 1 + number / 10} for number in range(3)]
     fake_gpu(machine=machine)
     nodes = {
@@ -122,13 +122,15 @@ def test_a_kernel_is_tuned_on_the_gpus_that_are_left(cluster, fake_gpu, monkeypa
             lose(benches.cards[benches.confirmer]["uuid"])
         original(referee, turns)
 
-    def first_card():
-        return json.loads(Path("run/run.json").read_text())["environment"]["gpus"][0]["uuid"]
+    def measure(benches, seat, *rest, original=Benches._measure):
+        if once.acquire(blocking=False):
+            lose(benches.cards[seat.number]["uuid"])
+        return original(benches, seat, *rest)
 
+    once = threading.Lock()
+    monkeypatch.setattr(Benches, "_measure", measure)
     monkeypatch.setattr(rounds.Referee, "_collect", collect)
-    killer = when(lambda: len(journal("run")) >= 2, lambda: lose(first_card()))
     run = tune(kernel(), "random", objectives="runtime", ray=cluster.address, out="run")
-    killer.join()
     cards, trials = environment(run)["gpus"], run.trials
     assert sorted(trials["WORK"]) == sorted(WORK) and set(trials["status"]) == {"ok"}
     scale = machine[int(cards[0]["uuid"])]["slowness"]
@@ -142,11 +144,32 @@ def test_a_kernel_is_tuned_on_the_gpus_that_are_left(cluster, fake_gpu, monkeypa
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_the_actor_measures_on_a_real_gpu(cluster):
     add_node(cluster, num_cpus=4, num_gpus=1)
     run = tune(kernel(), "random", objectives=["runtime", "energy"], ray=cluster.address)
     assert set(run.trials["status"]) == {"ok"} and set(run.trials["gpu_index"]) == {0}
     assert run.front.iloc[0]["runtime_ratio"] < 0.6
+
+
+def test_compiles_that_are_compared_stay_on_one_node_and_a_missing_header_is_no_failure(cluster):
+    Path("k.cu").write_text("#include PICK\n__global__ void k(int* x) { *x = VALUE; }\n")
+    for number in (1, 2):
+        Path(f"{number}.h").write_text(f"#define VALUE {number}\n")
+    picks = {"PICK": ["<1.h>", "<2.h>", "<absent.h>"]}
+    settings = {"flags": ["-I."], "arch": "sm_90", "families": (), "params": picks}
+    largest = add_node(cluster, num_cpus=2)
+    add_node(cluster, num_cpus=1)
+    workload = ciq.CudaKernel("k.cu", **settings)
+    with ciq.TuningProblem(workload, "registers", workers=1, ray=cluster.address) as problem:
+        statuses = [problem._ledger.request((n,)).result().outcome.status for n in range(3)]
+        assert statuses == ["ok", "ok", "compile_error"]
+        pipeline, default = problem._pipeline, problem._space.config((0,))
+        code = pipeline.build(default, fresh=True).result().machine_code
+        assert (pipeline._site.anchor(), pipeline.moves) == (largest.node_id, 0)
+        cluster.remove_node(largest, allow_graceful=False)
+        assert pipeline.build(default, fresh=True).result().machine_code == code
+        assert pipeline.moves == 1
 
 
 def test_a_study_spreads_over_a_connection_of_the_users(cluster):

@@ -45,6 +45,17 @@ def test_scores_compare_across_gpus_and_confirmed_figures_are_of_one(fake_gpu):
     assert best["runtime"] == pytest.approx(2e-4 * slowness[environment(run)["confirming_gpu"]])
 
 
+@pytest.mark.parametrize("first", [None, "all"])
+def test_a_resume_on_another_gpu_keeps_the_scale(fake_gpu, monkeypatch, first):
+    fake_gpu(machine=PAIR)
+    settings = {"objectives": "runtime", "out": "run"}
+    run = tune(kernel(), "random", budget=2, gpus=first, **settings)
+    began_on = environment(run).get("gpus", [environment(run)["gpu"]])[0]["uuid"]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1" if began_on == "first" else "0")
+    trials = tune(kernel(), "random", budget=4, **settings).trials
+    assert (trials["runtime"] / trials["WORK"] * 1e8).round(6).nunique() == 1
+
+
 def test_the_gpus_are_the_first_of_those_that_are_visible(fake_gpu, monkeypatch):
     fake_gpu(machine=PAIR)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,0")
@@ -53,6 +64,7 @@ def test_the_gpus_are_the_first_of_those_that_are_visible(fake_gpu, monkeypatch)
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_all_real_gpus_take_part():
     run = tune(kernel(), "random", objectives="runtime", gpus="all")
     assert run.front.iloc[0]["runtime_ratio"] < 0.6

@@ -18,7 +18,7 @@ FILES = {
         #include "../beside/step.h"
         #include <library/gain.h>
         #if FANCY
-        #include "fancy.h"
+        #include <fancy.h>
         #else
         #define BIAS 0
         #endif
@@ -27,7 +27,7 @@ FILES = {
           *file = PLACE;
           for (int i = 0; i < n; i += STEP) x[i] = x[i] * GAIN + BIAS + table[n & 1];
         }""",
-    "my src/fancy.h": "#define BIAS 5\n",
+    "include/fancy.h": "#define BIAS 5\n",
     "beside/step.h": "#define STEP 2\n",
     "include/library/gain.h": "#define GAIN 3\n",
 }
@@ -48,6 +48,7 @@ def packed(tmp_path, **settings):
     for name, text in FILES.items():
         Path("project", name).parent.mkdir(parents=True, exist_ok=True)
         Path("project", name).write_text(text)
+    Path("project/link").symlink_to("include")
     settings = {"params": {"FANCY": [0, 1]}, "defines": {"PLACE": "__FILE__"}} | settings
     kernel = ciq.CudaKernel("project/my src/scale.cu", arch="sm_90", ptxas=[], **settings)
     Path("scratch").mkdir()
@@ -65,7 +66,7 @@ def arrive(builder, *configs):
 @pytest.mark.parametrize(
     ("compiler", "flags"),
     [
-        ("nvcc", ["-Iproject/include"]),
+        ("nvcc", ["-Iproject/link"]),
         ("nvcc", ["-isystem", "{}/project/include"]),
         ("nvrtc", ["--include-path={}/project/include"]),
     ],

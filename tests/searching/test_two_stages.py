@@ -1,5 +1,7 @@
 """A workload that builds and then measures, as a kernel does."""
 
+import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -79,3 +81,27 @@ def test_the_time_limit_also_ends_the_queue_of_measurements():
     resumed = tune(TwoStages(200), "random", budget=90, out="run").trials
     assert resumed["trial"].tolist() == list(range(90))
     assert set(measured()) == set(resumed["x"])
+
+
+class KilledOnce(TwoStages):
+    def killed_once(self, stage):
+        if not Path(stage).exists():
+            Path(stage).touch()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def start(self):
+        self.killed_once("start")
+        return {}
+
+    def build(self, config, fresh):
+        self.killed_once("build")
+        return super().build(config, fresh)
+
+    def measure(self, build, confirming):
+        self.killed_once("measure")
+        return super().measure(build, confirming)
+
+
+def test_a_worker_that_is_killed_from_outside_costs_no_trial():
+    assert list(tune(KilledOnce(1), budget=2).trials["status"]) == ["ok", "ok"]
+    assert all(Path(stage).exists() for stage in ("start", "build", "measure"))

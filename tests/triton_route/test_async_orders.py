@@ -143,6 +143,19 @@ def test_a_shuffle_passes_a_step_only_where_the_whole_warp_runs_both(step, passe
     assert reordered(program, "async_first") == (program[::-1] if passes else program)
 
 
+@pytest.mark.parametrize(
+    "release",
+    [
+        "mbarrier.arrive.shared.b64 _, [%r5];",
+        "@%p0 cp.async.bulk.tensor.1d.shared::cluster.global [%r5], [%r6, {%r7}], [%r5];",
+    ],
+)
+def test_a_shuffle_stays_before_the_release_of_the_buffer_that_it_sums(release):
+    shuffle = "shfl.sync.bfly.b32 %r3, %r0, 1, 31, -1;"
+    program = ["bar.sync 0;", "ld.shared.u32 %r0, [%r1];", shuffle, release]
+    assert reordered(program, "async_first") == program
+
+
 def test_the_orders_in_released_files_stay_as_they_are():
     program = [
         "add.f32 %r0, %r1, %r2;",
