@@ -2,9 +2,11 @@
 
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
+import ciq
 from ciq.cli import compare, doctor, explain, report, shipping, tune, verify
 from ciq.core.errors import CiqError
 
@@ -20,6 +22,21 @@ for command in (tune.demo, tune.tune, tune.show, explain.explain, verify.verify,
 app.command()(report.report)
 app.command()(compare.compare)
 shipping.register(app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"ciq {ciq.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -30,11 +30,15 @@ def explain(
 
     if save and save.exists():
         raise CiqError(f"{save} exists; choose a new file")
+    if save and not save.absolute().parent.is_dir():
+        raise CiqError(f"cannot write {save}: there is no folder {save.parent}")
     saved = Saved.find(path)
     source, goal = saved.workload(workload), saved.objective(objective)
     if source is None:
         raise CiqError("name the file that defines this ACF's workload, with --workload")
     if objective is None and goal.name in ON_THE_GPU and (obstacle := why_not_timed(source)):
+        if save:
+            raise CiqError(f"an ACF is shrunk by measuring {goal.name}, which fails: {obstacle}")
         typer.echo(f"{goal.name} cannot be measured: {obstacle}. Showing what compiling tells.")
         goal = saved.objective("code_bytes")
     with fit(source, [saved.acf], goal) as fitting:

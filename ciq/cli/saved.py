@@ -35,7 +35,9 @@ class Saved:
             )
         record = Record.read(path)
         if not record.finalists or not record.finalists[0].acf:
-            raise CiqError(f"{path} has no confirmed front yet")
+            raise CiqError(
+                f"{path} has no confirmed front yet; resume its search, or name an ACF in front/"
+            )
         return cls.find(path / record.finalists[0].acf)
 
     @property

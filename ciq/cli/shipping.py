@@ -1,13 +1,12 @@
 """`ciq nvcc`, `ciq ptxas` and `ciq export`."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Context, Option
 
-from ciq.core.errors import CiqError
+from ciq.core.errors import as_words
 
 _AS_GIVEN = {"allow_extra_args": True, "ignore_unknown_options": True}
 
@@ -60,10 +59,7 @@ def export(
 
     saved = Saved.find(acf)
     acf, cwd = saved.path, saved.cwd if flags is None else None
-    try:
-        setup = Setup(None if flags is None else shlex.split(flags), compiler, cwd)
-    except ValueError as error:
-        raise CiqError(f"--flags cannot be read: {error}") from None
+    setup = Setup(None if flags is None else as_words("--flags", flags), compiler, cwd)
     exported = exporting.export(acf, source or find_source(acf), out, setup)
     for warning in exported.warnings:
         _warn(warning)

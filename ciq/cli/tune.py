@@ -76,6 +76,8 @@ def tune(
     from ciq.workloads.kernel import Kernel
     from ciq.workloads.kernel_job import BY_COMPILING, ON_THE_GPU
 
+    if file.is_dir():
+        raise CiqError(f"{file} is a folder; give a workload's file, and a run's folder as --out")
     names = _split(objectives)
     if compile_only and (wrong := [name for name in names or () if name in ON_THE_GPU]):
         raise CiqError(

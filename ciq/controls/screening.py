@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ciq.core.errors import TrialError
+from ciq.core.errors import CiqError, TrialError
 from ciq.core.space import Config, Control
 from ciq.core.workload import Build, BuildAll
 
@@ -23,12 +23,14 @@ def screen(
     probes = [*contexts, *({**contexts[0], c.key: c.choices[1]} for c in controls)]
     builds = build_all(probes)
     bases = [(c, b) for c, b in zip(contexts, builds, strict=False) if isinstance(b, Build)]
-    default = bases[0][1]
+    default = builds[0]
+    if isinstance(default, TrialError):
+        raise CiqError(f"the default build failed: {default.reason}")
     live: dict[str, Control] = {}
     for control, build in zip(controls, builds[len(contexts) :], strict=True):
         if _differs(build, default):
-            assert isinstance(build, Build)
-            demoted = build.values["stack_bytes"] > default.values["stack_bytes"]
+            stack = build.values["stack_bytes"] if isinstance(build, Build) else 0
+            demoted = stack > default.values["stack_bytes"]
             factor = _TO_LOCAL_MEMORY if demoted and control.family == "loops" else 1
             live[control.key] = replace(control, weight=control.weight * factor)
 
@@ -62,7 +64,10 @@ def _telling(control: Control) -> list[Any]:
 
 
 def _differs(build: Build | TrialError, base: Build) -> bool:
-    return isinstance(build, Build) and build.machine_code != base.machine_code
+    """A build that was cut short has not shown that it is the same, and next time it may end."""
+    if isinstance(build, TrialError):
+        return build.status in ("timeout", "crash")
+    return build.machine_code != base.machine_code
 
 
 def _parts(group: Config, count: int = 8) -> list[Config]:

@@ -1,6 +1,7 @@
 """The two kinds of failure: of the whole job, and of one candidate."""
 
 import os
+import shlex
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -64,6 +65,14 @@ def as_path(name: str, value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in str(value):
         raise CiqError(f"{name} must be a path, not {value!r}")
     return Path(os.path.expanduser(value))
+
+
+def as_words(name: str, value: Any) -> list[str]:
+    """A list of arguments, or one string that is split as a shell would."""
+    try:
+        return shlex.split(value) if isinstance(value, str) else list(map(str, value))
+    except (TypeError, ValueError) as error:
+        raise CiqError(f"{name} cannot be read: {error}") from None
 
 
 def positive_number(name: str, value: Any) -> float:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from codecs import BOM_UTF8
 from pathlib import Path
 from typing import TypeVar
 
@@ -45,7 +46,7 @@ def read_versioned(path: Path, model: type[Model], name: str, newest: int, limit
     if too_large or len(data) > limit:
         raise CiqError(f"{path} is larger than {limit >> 20} MB, the limit of a {name} file")
     try:
-        content = from_json(data)  # It refuses to nest deeper than 200 levels.
+        content = from_json(data.removeprefix(BOM_UTF8))  # It nests at most 200 levels deep.
     except ValueError as error:
         raise CiqError(f"{path} is not a {name} file: it is not JSON ({error})") from None
     if not isinstance(content, dict) or content.get("format") != name:

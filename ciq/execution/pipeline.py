@@ -78,12 +78,18 @@ class Pipeline:
         return {"build": self._builders.busy_seconds, "measure": measuring}
 
     def build(self, config: Config, fresh: bool = False) -> Future[Build]:
-        return self._submit(config, fresh, math.inf)
+        return self._submit(config, fresh, math.inf, self.timeout)
 
     def build_all(self, configs: Sequence[Config]) -> list[Build | TrialError]:
+        return [settle(future) for future in [self.build(config) for config in configs]]
+
+    def probe_all(self, configs: Sequence[Config]) -> list[Build | TrialError]:
+        """Builds that settle the space, which a trial's time-out must not change."""
         if self.facts.done():
             self.facts.result()  # Report a measurer that could not start without more delay.
-        return [settle(future) for future in [self.build(config) for config in configs]]
+        timeout = max(self.timeout, self._job.timeout)
+        futures = [self._submit(config, False, math.inf, timeout) for config in configs]
+        return list(map(settle, futures))
 
     def measure(self, build: Build, confirming: bool = False) -> Future[dict[str, float]]:
         if self.benches is None:
@@ -93,7 +99,7 @@ class Pipeline:
         return self.benches.search(build, self.deadline)
 
     def evaluate(self, config: Config) -> Future[Outcome]:
-        return then(self._submit(config, False, self.deadline), self._after_build)
+        return then(self._submit(config, False, self.deadline, self.timeout), self._after_build)
 
     def remember(self, outcome: Outcome) -> None:
         """Take over a measurement from an earlier part of the same search."""
@@ -105,12 +111,14 @@ class Pipeline:
             self.benches.close()
         self._builders.close()
 
-    def _submit(self, config: Config, fresh: bool, deadline: float) -> Future[Build]:
+    def _submit(
+        self, config: Config, fresh: bool, deadline: float, timeout: float
+    ) -> Future[Build]:
         def task(worker: Caller) -> Build:
             if time.monotonic() > deadline:
                 raise OutOfTime
             worker = worker.anchored() if fresh else worker  # Its cost is to be compared.
-            call = "build", (self._job.pack(config), fresh), self.timeout
+            call = "build", (self._job.pack(config), fresh), timeout
             with self._job.turn(False):
                 try:
                     return worker.call(*call)

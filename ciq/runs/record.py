@@ -80,7 +80,7 @@ class Record(_Part):
     @classmethod
     def read(cls, folder: Path) -> Self:
         if not os.path.isfile(folder / RECORD):
-            is_folder = os.path.isdir(folder)
-            reason = f"it has no readable {RECORD}" if is_folder else "there is no such folder"
+            reason = "it is a file" if os.path.isfile(folder) else "there is no such folder"
+            reason = f"it has no readable {RECORD}" if os.path.isdir(folder) else reason
             raise CiqError(f"{folder} is not a run directory: {reason}")
         return read_versioned(folder / RECORD, cls, FORMAT, VERSION, MAX_BYTES)

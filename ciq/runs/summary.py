@@ -1,5 +1,6 @@
 """A run, as people read it in a terminal."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from ciq.runs.run import Run
 
 _COLOURS = {"better": "green", "worse": "red"}
 _MOST_ROWS = 30
+_MOST_PLACES = 6
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ def summary(run: Run) -> RenderableType:
         parts.append(Text("This search is running, or was killed; its command resumes it."))
     elif record.state == "stopped":
         parts.append(Text("This search was stopped early; its command resumes it."))
+    if not run._rows:
+        return Group(*parts, Text("No trial has ended."))
     if not run._confirmed:
         return Group(*parts, _unconfirmed(run))
     parts += [
@@ -92,14 +96,23 @@ def counts(run: Run) -> str:
     return text
 
 
+def _with_interval(value: float, half: float) -> tuple[str, str]:
+    """Both to the place of the interval's first digit, or its second after a 1."""
+    places = max(0, -math.floor(math.log10(half / 2)))
+    if places > _MOST_PLACES or abs(value) >= 10**_MOST_PLACES:
+        return show_number(value), f"{half:.2g}"
+    return f"{value:.{places}f}", f"{half:.{places}f}"
+
+
 def _cell(m: Measurement, scale: float, is_default: bool) -> Text:
     cell = Text(show_number(m.value / scale))
     if m.high > m.low:
-        cell.append(f" ±{(m.high - m.low) / 2 / scale:.2g}", style="dim")
+        value, half = _with_interval(m.value / scale, (m.high - m.low) / 2 / scale)
+        cell = Text.assemble(value, (f" ±{half}", "dim"))
     if m.ratio and not is_default:
         cell.append(f"\n{m.ratio.value:.3f}x", style=_COLOURS.get(m.verdict or "", ""))
         if m.ratio.high > m.ratio.low:
-            cell.append(f" ±{(m.ratio.high - m.ratio.low) / 2:.3f}", style="dim")
+            cell.append(f" ±{max((m.ratio.high - m.ratio.low) / 2, 0.001):.3f}", style="dim")
             cell.append(" tie" if m.verdict == "tie" else "")
     return cell
 

@@ -61,7 +61,7 @@ class TuningProblem(Problem):
                 self._job = job = workload.prepare(objectives, scratch)
             self._pipeline = Pipeline(job, site, workers, gpus, timeout or job.timeout)
             resources.callback(self._pipeline.close)
-            self._space = space = job.discover(self._pipeline.build_all)
+            self._space = space = job.discover(self._pipeline.probe_all)
             self._facts = self._pipeline.facts.result()
             names = [c.name for c in space.controls] + [o.name for o in job.objectives]
             require_distinct_columns(names)

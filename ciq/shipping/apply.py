@@ -69,6 +69,8 @@ def absent(tuned: Tuned, compiler: KernelCompiler, source: Source) -> CiqError:
     return CiqError(
         f"{tuned.name} is for the kernel {tuned.target.kernel}, but {source.path.name} has "
         f"{held or 'no kernel'}"
+        + "; a template must be instantiated"
+        * ("<" in tuned.target.kernel)
     )
 
 

@@ -39,6 +39,7 @@ def export(acf: Path, source: Path, folder: Path, setup: Setup) -> Exported:
             "assemble.sh": f'{script}exec "${{PTXAS:-ptxas}}" {command}\n',
         }
         notes = _facts(applied)
+        notes.append(f"assemble.sh needs ptxas {built.ptxas.version}, on PATH or as $PTXAS.")
         try:
             patch = source_patch(applied, checked, flags, setup.cwd or Path.cwd())
             files[f"{stem}.flags"] = shlex.join(patch.flags) + "\n"

@@ -55,6 +55,8 @@ def _read(acf: Acf | Path) -> tuple[str, Acf]:
 
 def read_controls(files: Sequence[Path]) -> tuple[list[Tuned], dict[str, Path]]:
     """ciq's ACFs among some files, and the others, which are taken for NVIDIA's, by hash."""
+    if folders := [file for file in files if file.is_dir()]:
+        raise CiqError(f"{folders[0]} is a folder; a build names one ACF, such as those in front/")
     ours = [f for f in files if f.suffix == ".json" or b'"ciq-acf"' in read_file(f)]
     theirs = binary.by_hash(file for file in files if file not in ours)
     return [Tuned.of(file) for file in dict.fromkeys(ours)], theirs

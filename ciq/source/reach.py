@@ -97,7 +97,9 @@ class Declaration:
         unseen = self.text.pragmas_within(start, end)
         unseen += [attribute for attribute in self.text.hidden if start <= attribute.start < end]
         extra = [(pragma.start, "#" + pragma.words.decode("latin-1")) for pragma in unseen]
-        return [token for _, token in sorted([*_placed_tokens(self.node), *extra], key=_FIRST)]
+        placed = sorted([*_placed_tokens(self.node), *extra], key=_FIRST)
+        paths = {'"' + re.sub(r'(["\\])', r"\\\1", file) + '"' for file in self.text.files}
+        return ["__FILE__" if token in paths else token for _, token in placed]
 
     @property
     def is_kernel(self) -> bool:

@@ -5,12 +5,15 @@ kernels. Only the standard ELF structure is read here; no section's content is d
 """
 
 import io
+import re
 from dataclasses import dataclass
 
 from elftools.elf.elffile import ELFFile
 
 from ciq.core.hashing import digest
 from ciq.ptx.module import SYMBOL, Module, without_comments
+
+_SOURCE_FILE = re.compile(rb"\w\.(cu|cuh|c|cc|cpp|cxx|h|hh|hpp|hxx|inc|inl)\b")
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,14 @@ def machine_code(cubin: bytes, module: Module, entry: str, registers: int) -> Ma
         code_bytes += section["sh_size"] if kind == ".text" else 0
     asserts = any(item.name == "__assertfail" for item in reached)
     for item in reached:
-        # An assert's strings hold the path of the source, which is no part of the kernel.
-        if item.kind == "variable" and not (asserts and item.name.startswith("$str")):
+        # An assert's strings and __FILE__ hold the source's path, which is no part of the kernel.
+        is_string = item.name.startswith("$str")
+        if item.kind == "variable" and not (is_string and (asserts or _names_a_file(item.text))):
             words = SYMBOL.sub("", without_comments(item.text)).split()
             parts.append(digest(*(word for word in words if word not in (".visible", ".weak"))))
     return MachineCode(digest(str(registers), *sorted(parts)), code_bytes)
+
+
+def _names_a_file(definition: str) -> bool:
+    codes = re.findall(r"\d+", definition.partition("=")[2])
+    return bool(_SOURCE_FILE.search(bytes(int(code) & 0xFF for code in codes)))

@@ -161,5 +161,4 @@ def _arrive(
         return match[1] + str(copy) if copy.exists() else match[0]
 
     arguments = [word if word[:2] == "-D" else _ABSOLUTE.sub(moved, word) for word in arguments]
-    arguments += ["-Xcompiler", f"-fmacro-prefix-map={root}="]  # __FILE__ stays as it was.
     return Nvcc(same_tool("nvcc", nvcc), arguments, under(root, source), arch, under(root, cwd))

@@ -21,6 +21,7 @@ from ciq.ptx.entry import slots
 from ciq.toolchain import ptx_file
 from ciq.toolchain.cache import StageCache
 from ciq.toolchain.choose import choose
+from ciq.toolchain.front_end import FrontEnd
 from ciq.workloads.cuda_builder import CudaBuilder
 from ciq.workloads.cuda_space import Survey
 from ciq.workloads.fingerprint import hash_of
@@ -30,6 +31,10 @@ if TYPE_CHECKING:
     from ciq.workloads.cuda_kernel import CudaKernel
 
 _LEAST_LIMIT = 2.0
+_NO_NVCC = (
+    "\nThis was NVRTC, since no nvcc that suits the driver was found. It takes no host code and no "
+    "standard headers: for those, install a CUDA toolkit."
+)
 
 
 class CudaJob(KernelJob):
@@ -38,11 +43,13 @@ class CudaJob(KernelJob):
         self._spec = spec
         self._arch = self._architecture()
         self._block, launches = spec._launches(by_site(self._base, PARAMETER))
+        front_end = self._front_end()
         try:
-            self._compiler, self._siblings = self._make_compiler(scratch)
+            self._compiler, self._siblings = self._make_compiler(front_end, scratch)
             self._default = self._compiler.compile(self._base, self._block)
         except TrialError as error:
-            raise CiqError(f"the default build failed: {error.reason}") from None
+            hint = _NO_NVCC if front_end.name == "nvrtc" and spec._compiler is None else ""
+            raise CiqError(f"the default build failed: {error.reason}{hint}") from None
         self._compiler.limit = self._limit_compiles(self._default.values, _LEAST_LIMIT)
         self.name = names.unqualified(self._default.entry)
         self.builder = CudaBuilder(
@@ -143,11 +150,14 @@ class CudaJob(KernelJob):
             self.notes.append(f"no GPU and no arch given: compiling for {ASSUMED_ARCH}")
         return written_for or ASSUMED_ARCH
 
-    def _make_compiler(self, scratch: Path) -> tuple[KernelCompiler, int]:
+    def _front_end(self) -> FrontEnd:
+        spec, flags = self._spec, binary.split(self._spec._flags)[1]
+        return choose(spec._source, self._arch, flags, spec._cwd, spec._compiler, self._driver)
+
+    def _make_compiler(self, front_end: FrontEnd, scratch: Path) -> tuple[KernelCompiler, int]:
         """The compiler for the kernel that the user means, and how many others its file has."""
         spec, base, driver = self._spec, self._base, self._driver
-        files, base_flags = binary.split(spec._flags)
-        front_end = choose(spec._source, self._arch, base_flags, spec._cwd, spec._compiler, driver)
+        files = binary.split(spec._flags)[0]
         others = assembler.available(spec._ptxas, front_end.ptxas, driver)
         cache = StageCache(scratch)
         compiler = KernelCompiler(front_end, spec._kernel or "", cache, spec._defines, others)

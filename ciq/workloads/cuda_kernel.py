@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import shlex
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ciq.controls.flags import PROMISES
-from ciq.core.errors import CiqError, positive_number, unknown, whole_number
+from ciq.core.errors import CiqError, as_words, positive_number, unknown, whole_number
 from ciq.core.objective import Objectives
 from ciq.core.space import parameter, plain
 from ciq.core.workload import Job
@@ -99,7 +98,7 @@ class CudaKernel(Kernel):
             raise CiqError(f"{min(both)} is in both defines and params")
         if missing := set(re.findall(r"\{(\w+)\}", kernel or "")) - self._params.keys():
             raise unknown("parameter", min(missing), self._params)
-        self._flags = shlex.split(flags) if isinstance(flags, str) else list(map(str, flags))
+        self._flags = as_words("flags", flags)
         self._compiler = None if compiler is None else os.fspath(compiler)
         self._whole_module = bool(whole_module)
         if self._shapes and block is None:

@@ -74,7 +74,7 @@ class KernelJob(Job):
         else:
             raise CiqError(
                 f"{self._timed[0]} needs a GPU, and {self._no_gpu}; "
-                f"without one, the objectives are: {', '.join(BY_COMPILING)}"
+                f"without one, give --compile-only or objectives from: {', '.join(BY_COMPILING)}"
             )
 
     def _space_with(self, controls: Sequence[Control], rule: Constraint | None) -> Space:

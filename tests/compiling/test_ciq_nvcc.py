@@ -232,3 +232,15 @@ def test_flags_from_nvccs_variables_are_taken(monkeypatch):
 def test_a_compiler_cache_before_nvcc_is_refused():
     with pytest.raises(CiqError, match="ccache cannot stand between ciq and nvcc"):
         main([of_sum().flag(), "/usr/bin/ccache", "/usr/local/cuda/bin/nvcc", *CUBIN], print)
+
+
+def test_a_kernel_that_prints_its_file_name_may_be_built_by_another_path():
+    check = '#include <cstdio>\n#define CHECK(c) if (!(c)) printf(__FILE__ ": %s\\n", __FILE__)\n'
+    text = check + SUM.replace("float s = 0;", "float s = 0; CHECK(n > 0);")
+    tuned = point(write("first é/sum.cu", text), None, {"unroll@sum/loop0": 8})
+    write("sum.cu", text)
+    assert build(tuned.flag(), *CUBIN) == []
+    assert built()[tuned.kernel] == tuned.code
+    Path("out.cubin").unlink()
+    write("sum.cu", text.replace(": %s", "! %s"))
+    refused("changed: sum", tuned.flag(), *CUBIN)

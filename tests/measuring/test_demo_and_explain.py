@@ -79,3 +79,34 @@ def test_explain_drops_a_control_that_changes_the_code_but_not_the_runtime(fake_
     (worth,) = explanation.worths
     assert (worth.control.name, worth.cost.value) == ("WORK", pytest.approx(2))
     assert explanation.acf.controls == []
+
+
+def test_an_acf_is_not_shrunk_on_another_objective_than_its_own(no_gpu):
+    front = Path(__file__).parents[2] / "benchmarks/results/fronts/rmsnorm"
+    with pytest.raises(ciq.CiqError, match=r"shrunk by measuring runtime.*no NVIDIA driver"):
+        run("explain", front, "--save", "small.acf.json")
+    assert not Path("small.acf.json").exists()
+
+
+def test_figures_are_shown_to_the_place_of_their_intervals():
+    shown = run("show", Path(__file__).parents[2] / "benchmarks/results/fronts/rmsnorm")
+    assert "135.96 ±0.05" in shown and "571 ±9" in shown and "±0.000" not in shown
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["tune", RMSNORM, "--compile-only", "--flags", "'-O3"], "flags cannot be read"),
+        (["tune", "."], "is a folder"),
+        (["show", RMSNORM], "it is a file"),
+        (["nvcc", "--apply-controls=.", "-c", RMSNORM], "is a folder"),
+        (["explain", "run", "--save", "absent/k.json"], "there is no folder absent"),
+    ],
+)
+def test_a_slip_on_the_command_line_is_named(words, message):
+    with pytest.raises(ciq.CiqError, match=message):
+        run(*words)
+
+
+def test_the_version_is_shown():
+    assert run("--version") == f"ciq {ciq.__version__}\n"

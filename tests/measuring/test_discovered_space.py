@@ -91,6 +91,13 @@ def test_controls_that_do_nothing_are_left_out():
         assert "opt_level" in problem.vars
 
 
+def test_a_trials_time_out_does_not_change_the_space(no_gpu):
+    Path("k.cu").write_text("__global__ void k(float* x, const float* y) { x[1] = y[0] * x[0]; }")
+    kernel = ciq.CudaKernel("k.cu", families=["memory"], compiler="nvrtc")
+    with ciq.TuningProblem(kernel) as usual, ciq.TuningProblem(kernel, timeout=1e-3) as hasty:
+        assert list(hasty.vars) == list(usual.vars) != []
+
+
 def test_options_of_the_whole_file_need_permission_where_it_has_other_kernels():
     for allowed in (False, True):
         workload = ciq.CudaKernel(CASES, "twice", families=["flags"], whole_module=allowed)
