@@ -28,7 +28,7 @@ from ciq.core.errors import TrialError
 from ciq.core.files import write_whole
 from ciq.core.space import Genes, Space
 from ciq.core.workload import Build
-from ciq.execution.pipeline import settle, then
+from ciq.execution.futures import settle, then
 
 Choices = Mapping[str, Sequence[Any]]
 

@@ -143,7 +143,7 @@ class Comparison:
 
     @property
     def _rank_test(self) -> str:
-        return "Friedman's" if len(self._algorithms) > 2 else "Sign test's"
+        return "Friedman's" if len(self._algorithms) > 2 else "the sign test's"
 
     def _main(self, workload: str) -> str:
         return "hypervolume" if len(self._subjects[workload].objectives) > 1 else "optimum"

@@ -130,10 +130,10 @@ def _tests(comparison: Comparison) -> Table:
 
 def _ranks(comparison: Comparison) -> Table:
     ranks = comparison.ranks[comparison.ranks["indicator"] == MAIN].sort_values("rank")
-    first = ranks.iloc[0]
+    first, test = ranks.iloc[0], comparison._rank_test.capitalize()
     caption = (
         f"Mean ranks over workloads and seeds, by {_label(comparison, MAIN)}. "
-        f"{comparison._rank_test} p: {_p(first['p'])}. "
+        f"{test} p: {_p(first['p'])}. "
         f"Nemenyi's critical difference: {first['critical_difference']:.2f}."
     )
     rows = [
