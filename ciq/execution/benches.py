@@ -54,17 +54,18 @@ class _Seat:
 
 
 class Benches:
-    """With `several`, readings may come from more than one GPU."""
+    """Workers that `roam` may change their GPU, and the search starts once one of them has one."""
 
     def __init__(
         self,
         workers: Sequence[Caller],
-        several: bool,
+        roam: bool,
         timeout: float,
         turn: Callable[[bool], AbstractContextManager[None]],
     ) -> None:
         self._turn = turn
-        self._several = several
+        self._several = roam or len(workers) > 1
+        self._awaited = 1 if roam else len(workers)
         self._timeout = timeout
         self._lock = threading.Lock()
         self._earlier: list[Card] = []
@@ -170,7 +171,7 @@ class Benches:
                 seat.number = len(self._cards)
                 self._cards.append(facts["gpu"] | {"baseline": baseline})
             seat.ready = True
-            if not self.facts.done():
+            if sum(other.ready for other in self._seats) >= self._awaited and not self.facts.done():
                 self.facts.set_result(facts)
 
     def _measure(

@@ -58,8 +58,7 @@ class Pipeline:
             self._builders = Inline(job.builder)
         else:
             self._builders = Pool(site.workers(job.builder, self.workers, niceness))
-        several = site.roams or len(measurers) > 1
-        self.benches = Benches(measurers, several, timeout, job.turn) if measurers else None
+        self.benches = Benches(measurers, site.roams, timeout, job.turn) if measurers else None
         self.facts: Future[dict[str, Any]] = self.benches.facts if self.benches else completed({})
         """What the measurer found when it started, which it does while the space is probed."""
 

@@ -82,7 +82,7 @@ def test_objectives_can_be_chosen_and_keep_their_direction(command):
         ("tune w.py --budget 0", "budget must be"),
         ("tune w.py --time-limit 0", "time_limit must be"),
         ("tune w.py --out .", "neither empty nor a run directory"),
-        ("tune w.py --compile-only", "for CUDA kernels"),
+        ("tune w.py --compile-only", "for CUDA and Triton kernels"),
         ("tune k.cu", "add --compile-only"),
         ("tune k.cu --compile-only --objectives energy", "energy needs a GPU"),
         ("tune k.cu --compile-only --arch sm_90 --kernel fil", "did you mean 'fill'"),
