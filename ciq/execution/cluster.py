@@ -109,7 +109,9 @@ class Cluster:
         self._anchor: str | None = None
         self._at_home: list[Pool[Caller]] = []
         self._task = ray.remote(num_cpus=1, max_retries=0)(_task)
-        self._keepers: dict[str, tuple[Any, Path]] = {}
+        self._keepers: dict[str, Any] = {}
+        self._folders: dict[str, Path] = {}
+        self._housing: dict[str, threading.Lock] = {}
         self._lock = threading.Lock()
         self._closed = threading.Event()
 
@@ -158,7 +160,7 @@ class Cluster:
             pool.close()
         with self._lock:
             while self._keepers:
-                ray.kill(self._keepers.popitem()[1][0])
+                ray.kill(self._keepers.popitem()[1])
 
     def anchor(self) -> str:
         """The node with the most CPUs, for as long as it lives."""
@@ -177,7 +179,7 @@ class Cluster:
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)
             )
         while True:
-            folders = {node: kept[1] for node, kept in self._keepers.copy().items()}
+            folders = self._folders.copy()
             reference = task.remote(luggage, folders, *call)
             try:
                 reply = _result(reference, closed)
@@ -190,14 +192,18 @@ class Cluster:
 
     def _house(self, node: str, gone: Path | None) -> None:
         """Give a node its folder, unless another thread has done so since `gone` was tried."""
-        with self._lock:
-            if node in self._keepers:
-                if self._keepers[node][1] != gone:
-                    return
-                ray.kill(self._keepers.pop(node)[0])
-            place = NodeAffinitySchedulingStrategy(node, soft=False)
-            keeper = ray.remote(num_cpus=0, scheduling_strategy=place)(Keeper).remote()
-            self._keepers[node] = keeper, _result(keeper.folder.remote(), self._closed)
+        with self._housing.setdefault(node, threading.Lock()):
+            if self._folders.get(node) != gone:
+                return
+            with self._lock:
+                if self._closed.is_set():
+                    raise CancelledError
+                if node in self._keepers:
+                    ray.kill(self._keepers[node])
+                place = NodeAffinitySchedulingStrategy(node, soft=False)
+                keeper = ray.remote(num_cpus=0, scheduling_strategy=place)(Keeper).remote()
+                self._keepers[node] = keeper
+            self._folders[node] = _result(keeper.folder.remote(), self._closed)
 
     def _total(self, resource: str) -> int:
         return int(sum(node["Resources"].get(resource, 0) for node in self._nodes))
