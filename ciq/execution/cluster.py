@@ -108,7 +108,8 @@ class Cluster:
         self._nodes = _living_nodes()
         self._anchor: str | None = None
         self._at_home: list[Pool[Caller]] = []
-        self._task = ray.remote(num_cpus=1, max_retries=0)(_task)
+        # Ray's default placement leaves a freed CPU idle for about 0.1 s.
+        self._task = ray.remote(num_cpus=1, max_retries=0, scheduling_strategy="SPREAD")(_task)
         self._keepers: dict[str, Any] = {}
         self._folders: dict[str, Path] = {}
         self._housing: dict[str, threading.Lock] = {}
