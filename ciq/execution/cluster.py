@@ -34,11 +34,14 @@ def _task(luggage: Luggage, folders: dict[str, Path], niceness: int, *call: Any)
     return host.task(luggage, node, folders.get(node), niceness, *call)
 
 
-def _answer(question: bytes) -> Any:
-    try:
-        return pickle.loads(question)()
-    except CiqError as error:
-        return error
+class _Scout:
+    """Answers beside a GPU. It is an actor, so that a wait for one can be called off safely."""
+
+    def answer(self, question: bytes) -> Any:
+        try:
+            return pickle.loads(question)()
+        except CiqError as error:
+            return error
 
 
 @contextlib.contextmanager
@@ -119,16 +122,17 @@ class Cluster:
     def ask(self, question: Callable[[], Any]) -> Any:
         if not self._total("GPU"):
             raise CiqError("the Ray cluster has none")
-        answer = ray.remote(num_cpus=0, num_gpus=1, max_retries=MOST_LOSSES)(_answer)
-        reference = answer.remote(pickling.dumps(question, abroad=True))
+        retries = {"max_restarts": MOST_LOSSES, "max_task_retries": MOST_LOSSES}
+        scout = ray.remote(num_cpus=0, num_gpus=1, **retries)(_Scout).remote()
         try:
+            reference = scout.answer.remote(pickling.dumps(question, abroad=True))
             if not ray.wait([reference], timeout=_PATIENCE, fetch_local=False)[0]:
                 logging.getLogger("ciq").warning("Waiting for a free GPU on the Ray cluster")
             return _result(reference, self._closed)
         except Lost as error:
             raise CiqError(f"no GPU of the Ray cluster answers: {error}") from None
         finally:
-            ray.cancel(reference)
+            ray.kill(scout)
 
     def cores(self, preferred: int) -> int:
         if not self._total("CPU"):
@@ -155,7 +159,7 @@ class Cluster:
         return [_Actor(luggage) for _ in range(gpus if isinstance(gpus, int) else total)]
 
     def close(self) -> None:
-        """The folders go with their keepers, and the workers on the nodes with the folders."""
+        """The folders go with their keepers, and the nodes' workers and tasks with the folders."""
         self._closed.set()
         for pool in self._at_home:
             pool.close()
@@ -181,12 +185,7 @@ class Cluster:
             )
         while True:
             folders = self._folders.copy()
-            reference = task.remote(luggage, folders, *call)
-            try:
-                reply = _result(reference, closed)
-            except CancelledError:
-                ray.cancel(reference)
-                raise
+            reply = _result(task.remote(luggage, folders, *call), closed)
             if not isinstance(reply, Homeless):
                 return reply
             self._house(reply.node, folders.get(reply.node))

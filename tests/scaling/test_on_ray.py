@@ -195,6 +195,28 @@ def test_a_study_spreads_over_a_connection_of_the_users(cluster):
     assert readings[0] == readings[1] and len(readings[0]) == 4
 
 
+def test_a_closed_search_frees_the_cpus_of_a_users_connection(cluster, tmp_path):
+    import ray
+
+    def hang(config):
+        Path(tmp_path, f"began {config['x']}").touch()
+        time.sleep(600 * config["x"])
+        return 1
+
+    add_node(cluster, num_cpus=1)
+    ray.init(cluster.address)
+    try:
+        with ciq.TuningProblem(
+            ciq.Function(hang, {"x": range(3)}), workers=2, ray="auto"
+        ) as problem:
+            for x in (1, 2):  # One runs, and the other waits for its CPU.
+                problem._ledger.request((x,))
+            when(lambda: any(Path().glob("began [12]")), lambda: None).join()
+        assert ray.get(ray.remote(num_cpus=1)(lambda: "free").remote(), timeout=60) == "free"
+    finally:
+        ray.shutdown()
+
+
 def sum_of(config):
     return sum(config.values())
 
