@@ -37,17 +37,19 @@ def test_a_bad_candidate_is_a_failed_trial_with_its_reason(gpu):
         "scribbles": ("fault", "changed argument 0 (x)"),
         "late": ("wrong_output", "value 1023 is 0"),
         "strays_once": ("fault", "wrote outside argument 1 (y)"),
-        "spins": ("timeout", "no result after 4 s"),
+        "spins": ("timeout", "no result after 15 s"),
         "undeclared": ("compile_error", "undeclared"),
     }
     modes = list(expected)
-    run = tune(twice(params={"MODE": modes}), timeout=4)
+    # The time-out holds for builds too, and they give way to every other test.
+    run = tune(twice(params={"MODE": modes}), timeout=15)
     trials = run.trials.set_index("MODE")
     for mode in modes:
         status, reason = expected[mode]
         assert trials.loc[mode, "status"] == status, trials.loc[mode, "reason"]
         assert reason in trials.loc[mode, "reason"]
         assert np.isnan(trials.loc[mode, "runtime"]) == (status != "ok")
+    assert trials.loc["spins", "registers"] > 0, "it is the launch that must time out"
     assert list(run.front["MODE"]) == ["right"]
 
 
