@@ -49,7 +49,7 @@ def test_a_bad_candidate_is_a_failed_trial_with_its_reason(gpu):
         assert trials.loc[mode, "status"] == status, trials.loc[mode, "reason"]
         assert reason in trials.loc[mode, "reason"]
         assert np.isnan(trials.loc[mode, "runtime"]) == (status != "ok")
-    assert trials.loc["spins", "registers"] > 0, "it is the launch that must time out"
+    assert isinstance(trials.loc["spins", "machine_code"], str), "its build timed out"
     assert list(run.front["MODE"]) == ["right"]
 
 

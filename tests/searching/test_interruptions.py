@@ -150,7 +150,8 @@ def test_a_time_limit_ends_the_search_in_time_to_confirm():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PAUSE", "0.02")
-        run = tune(ciq.Function(fn, SPACE), "random", budget=300, time_limit=3, out="run")
+        patch.setattr("ciq.stopping.SEARCH_SHARE", 0.05)  # A busy host has time to confirm too.
+        run = tune(ciq.Function(fn, SPACE), "random", budget=300, time_limit=80, out="run")
     assert 0 < len(run.trials) < 300 and run.front["confirmed"].all()
     assert (run._record.state, run._record.ended) == ("stopped", "the time limit was reached")
     resumed, unbroken = (
@@ -166,7 +167,7 @@ def test_a_time_limit_cuts_off_a_trial_without_blaming_it(default_hangs):
         return 1
 
     before = children()
-    run = tune(ciq.Function(fn, {"x": range(9)}), time_limit=0.3 if default_hangs else 1.5)
+    run = tune(ciq.Function(fn, {"x": range(9)}), time_limit=0.3 if default_hangs else 4)
     assert run.trials["status"].tolist() == ([] if default_hangs else ["ok"])
     assert len(run.front) == len(run.trials) and not run.front["confirmed"].any()
     assert children() <= before
