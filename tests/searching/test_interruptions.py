@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from search_support import (
@@ -23,6 +24,7 @@ from search_support import (
 import ciq
 from ciq.cli.common import load_workload
 from ciq.controls.acf import Acf
+from ciq.stopping import time_limited
 
 WORKLOAD = """
     import os, subprocess, time
@@ -141,6 +143,13 @@ def test_a_signal_that_python_drops_still_stops_the_search():
         tune(ciq.Function(bowl, SPACE, constraints=[swallowing]), out="run")
     assert len(journal("run")) <= 64 and ciq.load("run")._record.state == "stopped"
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_a_fifth_of_a_time_limit_is_kept_for_the_confirmation():
+    pipeline, started = SimpleNamespace(close=lambda: None), time.monotonic()
+    with time_limited(pipeline, started, 100):
+        assert pipeline.deadline - started == pytest.approx(80)
+        assert pipeline.limit - started == pytest.approx(100)
 
 
 def test_a_time_limit_ends_the_search_in_time_to_confirm():
