@@ -5,7 +5,8 @@ For each kernel there are three steps:
 1. `triton.autotune` chooses among the kernel's configs. That is the baseline.
 2. ciq searches from there, for runtime, over the configs' values and its own controls.
 3. A plain Triton program applies the ACF, checks its output, and times it in turn with the
-   baseline. It also times the ACF's parameters without its controls, which tells their shares.
+   baseline: in CUDA graphs, as ciq does, and with Triton's `do_bench`. It also times the ACF's
+   parameters without its controls, which tells their shares.
 
 Each step's result is kept, so the same command goes on where it stopped. The first and the last
 run in processes of their own, which leaves the GPU to the search.
@@ -18,6 +19,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import partial
@@ -40,6 +42,9 @@ WORKLOADS = HERE / "triton_workloads"
 KERNELS = sorted(path.stem for path in WORKLOADS.glob("*.py"))
 ROUNDS = 30
 MILLISECONDS = 60  # Of launches, for one reading.
+COPIES = 4  # Of the arguments. Together they are many times L2.
+
+Launch = Callable[..., Any]
 
 
 def definitions(kernel: str) -> dict[str, Any]:
@@ -94,6 +99,51 @@ def search(kernel: str, best: dict[str, Any], options: argparse.Namespace) -> di
     }
 
 
+def in_graphs(launch: Launch, copies: list[list[Any]]) -> Callable[[], float]:
+    """Launches back to back, each on the next copy of the arguments."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for args in copies:
+            launch(*args)
+
+    def milliseconds(replays: int) -> float:
+        events = [[torch.cuda.Event(enable_timing=True) for _ in "ab"] for _ in range(replays + 1)]
+        for start, end in events:
+            start.record()
+            graph.replay()
+            end.record()
+        torch.cuda.synchronize()
+        return float(np.median([start.elapsed_time(end) for start, end in events[1:]]))
+
+    replays = max(3, round(MILLISECONDS / milliseconds(3)))
+    return lambda: milliseconds(replays) / len(copies) / 1000
+
+
+def with_do_bench(launch: Launch, copies: list[list[Any]]) -> Callable[[], float]:
+    """Single launches, each after a flush of L2 that is left out of the time."""
+    once = partial(launch, *copies[0])
+    return lambda: do_bench(once, warmup=10, rep=MILLISECONDS, return_mode="median") / 1000
+
+
+TIMERS = {"graphs": in_graphs, "do_bench": with_do_bench}
+
+
+def in_turn(timers: dict[str, Callable[[], float]], flops: int) -> dict[str, Any]:
+    names, readings = list(timers), {name: [] for name in timers}
+    for number in range(ROUNDS):
+        for name in np.roll(names, number)[:: (-1) ** (number // len(names))]:
+            readings[name].append(timers[name]())
+    return {
+        name: {
+            "runtime": asdict(estimate(values)),
+            "ratio": asdict(ratio(values, readings["baseline"])),
+            "flops": flops / estimate(values).value,
+            "readings": values,
+        }
+        for name, values in readings.items()
+    }
+
+
 def retime(kernel: str, out: Path) -> dict[str, Any]:
     defined = definitions(kernel)
     args, result = on_the_gpu(defined)
@@ -102,29 +152,19 @@ def retime(kernel: str, out: Path) -> dict[str, Any]:
     tuned = ciq.load_kernel(out / f"{kernel}.acf.json", defined["kernel"])
     untuned = defined["kernel"].fn
     launches = {
-        "baseline": partial(untuned[grid], *args, **best),
-        "parameters": partial(untuned[grid], *args, **tuned.parameters),
-        "tuned": partial(tuned[grid], *args),
+        "baseline": partial(untuned[grid], **best),
+        "parameters": partial(untuned[grid], **tuned.parameters),
+        "tuned": tuned[grid],
     }
     expected = defined["reference"](*args)
     for launch in launches.values():
         result.fill_(torch.nan)
-        launch()
+        launch(*args)
         torch.testing.assert_close(result.double(), expected, **limits)
-    # do_bench flushes L2 before each launch, and leaves that out of the time.
-    names, readings = list(launches), {name: [] for name in launches}
-    for number in range(ROUNDS):
-        for name in np.roll(names, number)[:: (-1) ** (number // len(names))]:
-            reading = do_bench(launches[name], warmup=10, rep=MILLISECONDS, return_mode="median")
-            readings[name].append(reading / 1000)
+    copies = [[a.clone() if torch.is_tensor(a) else a for a in args] for _ in range(COPIES)]
     return {
-        name: {
-            "runtime": asdict(estimate(values)),
-            "ratio": asdict(ratio(values, readings["baseline"])),
-            "flops": defined["FLOPS"] / estimate(values).value,
-            "readings": values,
-        }
-        for name, values in readings.items()
+        method: in_turn({n: timer(f, copies) for n, f in launches.items()}, defined["FLOPS"])
+        for method, timer in TIMERS.items()
     }
 
 
@@ -161,13 +201,15 @@ def report(out: Path) -> None:
         [
             {
                 "kernel": kernel,
-                "baseline": show(result["retime"]["baseline"]["runtime"]["value"], "s"),
-                "TFLOP/s": round(result["retime"]["baseline"]["flops"] / 1e12),
+                "baseline": show(graphs["baseline"]["runtime"]["value"], "s"),
+                "TFLOP/s": round(graphs["baseline"]["flops"] / 1e12),
                 "confirmed by ciq": speed_up(result["search"]["runtime"]["ratio"]),
-                "in plain Triton": speed_up(result["retime"]["tuned"]["ratio"]),
-                "its parameters alone": speed_up(result["retime"]["parameters"]["ratio"]),
+                "in graphs": speed_up(graphs["tuned"]["ratio"]),
+                "with do_bench": speed_up(result["retime"]["do_bench"]["tuned"]["ratio"]),
+                "its parameters alone": speed_up(graphs["parameters"]["ratio"]),
             }
             for kernel, result in results.items()
+            for graphs in [result["retime"]["graphs"]]
         ]
     )
 
@@ -175,7 +217,7 @@ def report(out: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kernels", nargs="*", default=KERNELS)
-    parser.add_argument("--algorithm", default="nsga2")
+    parser.add_argument("--algorithm", default="surrogate")
     parser.add_argument("--budget", type=int, default=448)
     parser.add_argument("--seconds", type=float, default=90, help="the time limit of a search")
     parser.add_argument("--out", type=Path, default=RESULTS / "triton")
