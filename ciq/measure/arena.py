@@ -8,6 +8,7 @@ from ciq.measure.hardware import Comparison, Device
 _GUARD = 4096
 _GUARD_BYTE = 0xCB
 _ALIGNMENT = 512
+_PAGE = 2 << 20
 _CACHES = 3  # The rotation covers this many L2 caches, since L2 does not evict strictly by age.
 _MOST_COPIES = 4096
 
@@ -20,13 +21,30 @@ def copies_for(arguments: Arguments, l2_bytes: int) -> int:
     return copies
 
 
+def _round_up(value: int, step: int) -> int:
+    return value + -value % step
+
+
 @dataclass(frozen=True)
 class _Region:
     """Slots of guard, array and guard. Slot 0 is the original, which no kernel is given."""
 
     buffer: Buffer
+    allocation: int
     start: int
     stride: int
+
+    @classmethod
+    def allocate(cls, device: Device, buffer: Buffer, slots: int) -> "_Region":
+        """Each array is aligned as by cudaMalloc, which gives a large one pages of its own.
+
+        An offset of one guard can change a memory-bound kernel's time by 1%.
+        """
+        size = buffer.array.nbytes
+        alignment = _PAGE if size > _PAGE // 2 else _ALIGNMENT
+        stride = _round_up(size + 2 * _GUARD, alignment)
+        allocation = device.allocate(slots * stride + alignment)
+        return cls(buffer, allocation, _round_up(allocation + _GUARD, alignment) - _GUARD, stride)
 
     def slot(self, copy: int) -> int:
         return self.start + (copy + 1) * self.stride
@@ -47,17 +65,15 @@ class Arena:
         self._regions: dict[Buffer, _Region] = {}
         self._arguments: dict[int, list[bytes]] = {}
         for buffer in self.buffers:
-            stride = -(-buffer.array.nbytes // _ALIGNMENT) * _ALIGNMENT + 2 * _GUARD
-            region = _Region(buffer, device.allocate((copies + 1) * stride), stride)
-            self._regions[buffer] = region
-            device.fill(region.start, _GUARD_BYTE, stride)
+            self._regions[buffer] = region = _Region.allocate(device, buffer, copies + 1)
+            device.fill(region.start, _GUARD_BYTE, region.stride)
             if buffer.is_input:
                 device.upload(region.start + _GUARD, as_bytes(buffer.array))
         self.reset()
 
     def release(self) -> None:
         for region in self._regions.values():
-            self.device.free(region.start)
+            self.device.free(region.allocation)
         if self._scratch:
             self.device.free(self._scratch)
 
@@ -101,7 +117,7 @@ class Arena:
         """What a kernel has written in one copy that it should not have, if anything."""
         for buffer, region in self._regions.items():
             end = _GUARD + buffer.array.nbytes
-            aligned = end + -end % 8
+            aligned = _round_up(end, 8)
             if buffer.is_output:
                 spans = [(0, _GUARD, 8), (end, aligned, 1), (aligned, region.stride, 8)]
             else:

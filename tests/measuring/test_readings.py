@@ -70,6 +70,20 @@ def test_the_other_copies_overflow_the_cache(size):
     assert (copies - 1) * size >= 3 * (50 << 20) > (copies // 2 - 1) * size
 
 
+@pytest.mark.parametrize(("size", "alignment"), [(1001, 512), (3 << 20, 2 << 20)])
+def test_arrays_are_aligned_as_by_cuda_malloc_and_lie_between_guards(size, alignment):
+    device = fake.FakeDevice()
+    arena = Arena(device, arguments(ciq.Out(np.zeros(size, np.uint8))), 2)
+    for copy, offset in itertools.product(range(2), (-4096, -1, size, size + 4095)):
+        address = arena.address(arena.buffers[0], copy)
+        assert address % alignment == 0 and not arena.trespass(copy)
+        device.fill(address + offset, 0, 1)
+        assert "wrote outside" in arena.trespass(copy) and not arena.trespass(1 - copy)
+        arena.reset()
+    arena.release()
+    assert not device.memory
+
+
 def test_a_clear_loser_is_timed_briefly():
     spent = []
     for best in (1e-3, 5e-4):
