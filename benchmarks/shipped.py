@@ -91,7 +91,7 @@ def retime(acf: Acf, folder: Path, rounds: int) -> dict[str, list[dict[str, floa
     readings: dict[str, list[dict[str, float]]] = {program: [] for program in PROGRAMS}
     for number in range(rounds):
         for program in PROGRAMS[:: -1 if number % 2 else 1]:
-            readings[program].append(json.loads(call(folder / program, *seconds)))
+            readings[program].append(json.loads(call(folder / program, *seconds, number)))
     return readings
 
 

@@ -3,7 +3,8 @@
 // Events bracket graphs of about 1 ms of launches, queued back to back. Launches rotate through
 // copies of the arrays, so L2 is cold. The reading is the median time of a launch.
 //
-// Arguments: seconds of launches to discard, and seconds of launches to time.
+// Arguments: seconds of launches to discard, seconds of launches to time, and a seed for where the
+// arrays lie.
 #include <cuda_runtime.h>
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <random>
 #include <vector>
 
 extern "C" __global__ void rmsnorm(const float* x, const float* g, float* y, int n);
@@ -47,11 +49,17 @@ std::vector<float> uniform(size_t count, uint64_t state) {
   return values;
 }
 
-Arrays upload(const std::vector<float>& x, const std::vector<float>& gain) {
-  Arrays arrays;
-  CUDA(cudaMalloc(&arrays.x, kValues * sizeof(float)));
-  CUDA(cudaMalloc(&arrays.gain, kColumns * sizeof(float)));
-  CUDA(cudaMalloc(&arrays.y, kValues * sizeof(float)));
+// After up to 30 MB that stand for a program's other allocations.
+float* allocate(size_t count, std::mt19937& placement) {
+  void* address;
+  CUDA(cudaMalloc(&address, placement() % 16 * (2 << 20)));
+  CUDA(cudaMalloc(&address, count * sizeof(float)));
+  return static_cast<float*>(address);
+}
+
+Arrays upload(const std::vector<float>& x, const std::vector<float>& gain, std::mt19937& placement) {
+  const Arrays arrays{allocate(kValues, placement), allocate(kColumns, placement),
+                      allocate(kValues, placement)};
   CUDA(cudaMemcpy(arrays.x, x.data(), kValues * sizeof(float), cudaMemcpyHostToDevice));
   CUDA(cudaMemcpy(arrays.gain, gain.data(), kColumns * sizeof(float), cudaMemcpyHostToDevice));
   return arrays;
@@ -119,11 +127,12 @@ size_t count_wrong(const std::vector<float>& x, const std::vector<float>& gain,
 int main(int count, char** arguments) {
   const double settling = count > 1 ? std::atof(arguments[1]) : 0;
   const double timing = count > 2 ? std::atof(arguments[2]) : 0.06;
+  std::mt19937 placement(count > 3 ? std::atoi(arguments[3]) : 0);
   cudaStream_t stream;
   CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   const std::vector<float> x = uniform(kValues, 1), gain = uniform(kColumns, 2);
   std::vector<Arrays> copies;
-  for (int i = 0; i < kCopies; ++i) copies.push_back(upload(x, gain));
+  for (int i = 0; i < kCopies; ++i) copies.push_back(upload(x, gain, placement));
   CUDA(cudaDeviceSynchronize());
 
   // The first of these also loads the kernel.

@@ -1,5 +1,6 @@
 """A kernel's arrays on the GPU: copies to rotate through, each between guard bytes."""
 
+import random
 from dataclasses import dataclass
 
 from ciq.measure.arguments import Arguments, Buffer, as_bytes
@@ -9,6 +10,7 @@ _GUARD = 4096
 _GUARD_BYTE = 0xCB
 _ALIGNMENT = 512
 _PAGE = 2 << 20
+_SHIFTS = 16  # Places that an array's copies can have, one alignment apart.
 _CACHES = 3  # The rotation covers this many L2 caches, since L2 does not evict strictly by age.
 _MOST_COPIES = 4096
 
@@ -25,17 +27,19 @@ def _round_up(value: int, step: int) -> int:
     return value + -value % step
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Region:
-    """Slots of guard, array and guard. Slot 0 is the original, which no kernel is given."""
+    """Slots of guard, array and guard. The one at `start` is the original, which no kernel gets."""
 
     buffer: Buffer
     allocation: int
     start: int
     stride: int
+    alignment: int
+    shift: int = 0
 
     @classmethod
-    def allocate(cls, device: Device, buffer: Buffer, slots: int) -> "_Region":
+    def allocate(cls, device: Device, buffer: Buffer, copies: int) -> "_Region":
         """Each array is aligned as by cudaMalloc, which gives a large one pages of its own.
 
         An offset of one guard can change a memory-bound kernel's time by 1%.
@@ -43,11 +47,12 @@ class _Region:
         size = buffer.array.nbytes
         alignment = _PAGE if size > _PAGE // 2 else _ALIGNMENT
         stride = _round_up(size + 2 * _GUARD, alignment)
-        allocation = device.allocate(slots * stride + alignment)
-        return cls(buffer, allocation, _round_up(allocation + _GUARD, alignment) - _GUARD, stride)
+        allocation = device.allocate((1 + copies) * stride + _SHIFTS * alignment)
+        start = _round_up(allocation + _GUARD, alignment) - _GUARD
+        return cls(buffer, allocation, start, stride, alignment)
 
     def slot(self, copy: int) -> int:
-        return self.start + (copy + 1) * self.stride
+        return self.start + self.shift * self.alignment + (copy + 1) * self.stride
 
 
 class Arena:
@@ -65,7 +70,7 @@ class Arena:
         self._regions: dict[Buffer, _Region] = {}
         self._arguments: dict[int, list[bytes]] = {}
         for buffer in self.buffers:
-            self._regions[buffer] = region = _Region.allocate(device, buffer, copies + 1)
+            self._regions[buffer] = region = _Region.allocate(device, buffer, copies)
             device.fill(region.start, _GUARD_BYTE, region.stride)
             if buffer.is_input:
                 device.upload(region.start + _GUARD, as_bytes(buffer.array))
@@ -80,11 +85,24 @@ class Arena:
     def reset(self) -> None:
         """Make every copy the original again."""
         for region in self._regions.values():
+            self.device.copy(region.slot(0), region.start, region.stride)
             done = 1
-            while done <= self.copies:
-                count = min(done, self.copies + 1 - done)
-                self.device.copy(region.slot(done - 1), region.start, count * region.stride)
+            while done < self.copies:
+                count = min(done, self.copies - done)
+                self.device.copy(region.slot(done), region.slot(0), count * region.stride)
                 done += count
+
+    def move(self, placement: int) -> None:
+        """Lay the copies out afresh. One number gives one layout.
+
+        Where the arrays lie in relation to each other changes a time by some tenths of a percent,
+        which is more than the noise. Readings at one placement would give too narrow an interval.
+        """
+        rng = random.Random(placement)
+        for region in self._regions.values():
+            region.shift = rng.randrange(_SHIFTS)
+        self._arguments.clear()
+        self.reset()
 
     def address(self, buffer: Buffer, copy: int) -> int:
         return self._regions[buffer].slot(copy) + _GUARD
@@ -105,7 +123,7 @@ class Arena:
     def restore(self, copy: int) -> None:
         """Undo a launch's changes to the arrays that it works on in place."""
         for buffer in self.in_place:
-            target, original = self.address(buffer, copy), self.address(buffer, -1)
+            target, original = self.address(buffer, copy), self._regions[buffer].start + _GUARD
             self.device.copy(target, original, buffer.array.nbytes)
 
     def poison(self, copy: int, byte: int) -> None:

@@ -1,6 +1,7 @@
 """The methods of measurement, against the fake GPU, whose true time and power are known."""
 
 import itertools
+import json
 from pathlib import Path
 
 import fake_gpu as fake
@@ -11,7 +12,7 @@ from test_on_the_gpu import CASES, inputs, tune, twice
 import ciq
 from ciq.core import conditions
 from ciq.core.errors import TrialError
-from ciq.measure import timing
+from ciq.measure import hardware, timing
 from ciq.measure.arena import Arena, copies_for
 from ciq.measure.arguments import Arguments, Signature
 from ciq.measure.check import Checker, Tolerance
@@ -79,9 +80,30 @@ def test_arrays_are_aligned_as_by_cuda_malloc_and_lie_between_guards(size, align
         assert address % alignment == 0 and not arena.trespass(copy)
         device.fill(address + offset, 0, 1)
         assert "wrote outside" in arena.trespass(copy) and not arena.trespass(1 - copy)
-        arena.reset()
+        arena.move(offset)
     arena.release()
     assert not device.memory
+
+
+def test_each_confirming_round_has_its_own_placement_which_the_finalists_share(monkeypatch):
+    class Placed(fake.FakeGpu):
+        def open(self):
+            device = super().open()
+            twin = device.twice
+
+            def placed(kernel, launch, x, y, n):
+                twin(kernel, launch, x, y, n)
+                apart = int.from_bytes(y, "little") - int.from_bytes(x, "little")
+                return 1 + apart // 512 % 16 / 1000
+
+            device.twice = placed
+            return device
+
+    monkeypatch.setattr(hardware, "find_gpu", Placed)
+    best = tune(twice(params={"WORK": [40000, 20000]})).front.iloc[0]
+    assert best["runtime_high"] > 1.001 * best["runtime_low"]
+    ratio = json.loads(Path(best["acf"]).read_text())["measurements"]["runtime"]["ratio"]
+    assert (ratio["low"], ratio["high"]) == pytest.approx((0.5, 0.5))
 
 
 def test_a_clear_loser_is_timed_briefly():
