@@ -22,7 +22,8 @@ _PARENTS, _ELDERS, _RIVALS = 16, 50, 40
 _ROUNDS, _CHILDREN, _STRANGERS, _SHORTLIST = 3, 500, 500, 250
 _DRAWS = 256
 _OPTIMISM = 2.0  # Standard deviations, in choosing the shortlist.
-_BOLDNESS, _BOLDER, _BOLDEST = 1.3, 1.25, 3.0
+_BOLDNESS, _BOLDER, _BOLDEST, _MEEKEST = 1.3, 1.25, 3.0, 0.6
+_NEAR, _NEAR_PARENTS, _NEAR_CHILDREN = 5, 8, 300
 _FAILURE_STEPS = 6
 _LEAST_CHANCE = 0.6  # To work, as a share of the rate so far.
 _BLAS = ThreadpoolController()
@@ -33,7 +34,9 @@ class Surrogate(Learner):
     candidates under their guidance, and tries the 15 that together promise the front the most.
 
     Each step in a row that adds nothing to the front widens the models' uncertainty, which turns
-    the search to what it has not tried. The first sample has two trials a control, from 15 to 32.
+    the search to what it has not tried. In a large space there is no end of that, so a third of
+    such a step stays near the best trials, and from its widest the uncertainty starts again narrow.
+    The first sample has two trials a control, from 15 to 32.
     """
 
     def _initialize_infill(self) -> Population:
@@ -54,11 +57,13 @@ class Surrogate(Learner):
             return vary.sample(BATCH)
         newest = np.flatnonzero(worked)[non_dominated(values[worked])].max()
         stalled = newest < len(rows) - len(self.off)
-        self._boldness = min(self._boldness * _BOLDER, _BOLDEST) if stalled else _BOLDNESS
+        self._boldness = _bolder(self._boldness) if stalled else _BOLDNESS
         # One thread: the cores are for builds, and sums then have one order on any machine.
         with _BLAS.limit(limits=1):
             elite = self._fit(rows, values, worked)
-            chosen = list(self._choose(self._shortlist(elite[:_PARENTS]), elite[:_RIVALS]))
+            near = self._near(elite[:_NEAR_PARENTS]) if stalled else elite[:0]
+            far = self._choose(self._shortlist(elite[:_PARENTS]), elite[:_RIVALS])
+            chosen = list({tuple(row): row for row in (*near, *far)}.values())
         # Where few children are allowed and new, the best trial's neighbours fill the batch.
         return vary.fill(BATCH, lambda: chosen.pop(0) if chosen else elite[0])
 
@@ -81,22 +86,36 @@ class Surrogate(Learner):
             )
         return self._known[self._outlook.order([m.predict(points)[0] for m in self._models])]
 
+    def _near(self, parents: Rows) -> Rows:
+        """The children with the best predictions, whatever their uncertainty."""
+        bred = self._brood.children(parents, _NEAR_CHILDREN).tolist()
+        new, _ = self._viable(bred, set(variation(self).seen))
+        if not len(new):
+            return new
+        points = self._geometry.embed(self._known, new)
+        return new[self._outlook.order([m.predict(points)[0] for m in self._models])[:_NEAR]]
+
+    def _viable(self, bred: list[list[int]], seen: set[Genes]) -> tuple[Rows, Matrix]:
+        """Those that are new, allowed and likely to work, with that chance. `seen` gains all."""
+        unseen = [genes for genes in dict.fromkeys(map(tuple, bred)) if genes not in seen]
+        seen.update(unseen)
+        if not len(new := np.array(list(filter(variation(self).space.allows, unseen)))):
+            return self._known[:0], np.empty(0)
+        # The objectives' models know nothing of what fails, and often promise most there.
+        chance = self._chance(new)
+        likely = chance >= min(self._least_chance, chance.max())
+        return new[likely], chance[likely]
+
     def _shortlist(self, parents: Rows) -> Rows:
         """A few generations in the models alone, judged by optimistic predictions."""
-        vary = variation(self)
-        seen = set(vary.seen)
+        seen = set(variation(self).seen)
         rows, hopes = parents[:0], np.empty((len(self._models), 0))
         for generation in range(_ROUNDS):
             bred = self._brood.children(parents, _CHILDREN).tolist()
             bred += self._brood.strangers(0 if generation else _STRANGERS).tolist()
-            unseen = [genes for genes in dict.fromkeys(map(tuple, bred)) if genes not in seen]
-            seen.update(unseen)
-            if not len(new := np.array(list(filter(vary.space.allows, unseen)))):
+            new, chance = self._viable(bred, seen)
+            if not len(new):
                 continue
-            # The objectives' models know nothing of what fails, and often promise most there.
-            chance = self._chance(new)
-            likely = chance >= min(self._least_chance, chance.max())
-            new, chance = new[likely], chance[likely]
             points = self._geometry.embed(self._known, new)
             optimism = _OPTIMISM * self._boldness * chance
             predictions = [model.predict(points) for model in self._models]
@@ -122,6 +141,10 @@ class Surrogate(Learner):
             return np.ones(len(rows))
         mean, _ = self._failure.predict(self._geometry.embed(self._tried, rows))
         return np.clip(mean, 0, 1)
+
+
+def _bolder(boldness: float) -> float:
+    return _MEEKEST if boldness == _BOLDEST else min(boldness * _BOLDER, _BOLDEST)
 
 
 def _sample(order: Rows) -> Rows:

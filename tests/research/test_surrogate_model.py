@@ -124,3 +124,16 @@ def test_it_grows_bolder_while_it_stalls_at_any_scale(scale, monkeypatch):
     trials, searcher = search(ciq.Replay("flat.csv", "cost"), "surrogate", 60)
     assert (len(trials), len(searcher._known)) == (60, 20)
     assert searcher._boldness == pytest.approx(surrogate._BOLDNESS * surrogate._BOLDER**2)
+
+
+def test_a_long_stall_keeps_trying_near_the_best_and_does_not_stay_bold():
+    def rugged(config):
+        changed = sum(value != 0 for value in config.values())
+        return changed and 1 + np.random.default_rng(list(config.values())).random() + changed / 20
+
+    workload = ciq.Function(rugged, {f"x{n}": range(6) for n in range(10)})
+    trials, searcher = search(workload, "surrogate", 110)
+    assert searcher._boldness < surrogate._BOLDNESS
+    for generation in range(3, 8):
+        changes = [np.count_nonzero(t.genes) for t in trials if t.generation == generation]
+        assert min(changes) <= 3
