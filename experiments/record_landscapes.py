@@ -20,7 +20,6 @@ from pathlib import Path
 from typing import Any
 
 import kernels
-from recordings import LANDSCAPES
 
 import ciq
 from ciq.core.conditions import DRIFT, FLAGS
@@ -29,6 +28,7 @@ from ciq.core.files import write_whole
 from ciq.core.space import Genes, Space
 from ciq.core.workload import Build
 from ciq.execution.futures import settle, then
+from ciq.replay import landscapes
 
 Choices = Mapping[str, Sequence[Any]]
 
@@ -130,11 +130,11 @@ def survey(problem: ciq.TuningProblem, choices: Choices) -> str:
 def main() -> None:
     command = argparse.ArgumentParser(description=__doc__)
     command.add_argument("--kernels", nargs="+", choices=SPACES, default=list(SPACES))
-    command.add_argument("--out", type=Path, default=LANDSCAPES)
+    command.add_argument("--out", type=Path, default=landscapes.FOLDER)
     command.add_argument("--survey", action="store_true", help="only compile, and write nothing")
     options = command.parse_args()
     for kernel in options.kernels:
-        path, start = options.out / f"{kernel}.csv.gz", time.monotonic()
+        path, start = options.out / (kernel + landscapes.SUFFIX), time.monotonic()
         if options.survey:
             with ciq.TuningProblem(kernels.workload(kernel), "compile_time") as problem:
                 print(f"{kernel}: {survey(problem, SPACES[kernel])}", flush=True)

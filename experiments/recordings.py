@@ -4,9 +4,7 @@ import argparse
 from pathlib import Path
 
 import ciq
-
-LANDSCAPES = Path(ciq.__file__).parent / "replay" / "landscapes"
-"""Where record_landscapes.py puts ciq's own recordings."""
+from ciq.replay import landscapes
 
 R, C, E = "runtime", "compile_time", "energy"
 ALONE = {
@@ -33,12 +31,12 @@ UNSEEN = {
 }
 """Problems that played no part in the development of `surrogate`."""
 
-_FILES = {path.name.partition(".")[0]: path.name for path in sorted(LANDSCAPES.glob("*.csv.gz"))}
+_NAMES = {name.removeprefix(landscapes.PREFIX): name for name in landscapes.names()}
 OWN = {
-    "own-runtime": {name: (file, [R]) for name, file in _FILES.items()},
-    "own-fronts": {f"{name}, all three": (file, [R, C, E]) for name, file in _FILES.items()},
+    "own-runtime": {name: (file, [R]) for name, file in _NAMES.items()},
+    "own-fronts": {f"{name}, all three": (file, [R, C, E]) for name, file in _NAMES.items()},
 }
-"""The problems where no folder is given: whatever is in LANDSCAPES."""
+"""The problems where no folder is given."""
 
 
 def parser(description, out):
@@ -52,10 +50,8 @@ def parser(description, out):
 
 def replays(folder, problems, **options):
     """Without a folder, of ciq's own landscapes, with their noise."""
-    if not problems:
-        raise SystemExit(f"{LANDSCAPES} is empty: run record_landscapes.py, or give a folder")
     return {
-        name: ciq.Replay((folder or LANDSCAPES) / file, objectives, noise=not folder, **options)
+        name: ciq.Replay(folder / file if folder else file, objectives, noise=not folder, **options)
         for name, (file, objectives) in problems.items()
     }
 

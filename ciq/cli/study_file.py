@@ -11,6 +11,7 @@ from pymoo.core.algorithm import Algorithm
 import ciq
 from ciq.cli.common import load_workload
 from ciq.core.errors import CiqError, unknown
+from ciq.replay import landscapes
 
 _MAX_BYTES = 1 << 20
 _TYPES: dict[str, Any] = {
@@ -74,7 +75,8 @@ def _workload(entry: Any, folder: Path) -> tuple[str, Any, list[ciq.Objective] |
         raise CiqError("each workload needs either `replay` or `file`")
     objectives = list(map(_objective, entry["objectives"])) if "objectives" in entry else None
     options = {key: entry[key] for key in _OF_A_REPLAY if key in entry}
-    path = folder / Path(entry.get("replay", entry.get("file"))).expanduser()
+    given = Path(entry.get("replay", entry.get("file"))).expanduser()
+    path = landscapes.find(entry.get("replay")) or folder / given
     name = entry.get("name", path.name.partition(".")[0])
     if "file" in entry:
         if options:

@@ -13,7 +13,7 @@ from ciq.core.errors import CiqError, Status, TrialError, as_path, unknown
 from ciq.core.objective import Objective, Objectives, as_objectives
 from ciq.core.space import Config, Genes, Space, plain
 from ciq.core.workload import Build, BuildAll, Job, Shipment
-from ciq.replay import kernel_tuner, own_run, t4, table
+from ciq.replay import kernel_tuner, landscapes, own_run, t4, table
 from ciq.replay.content import parse_json, read_text
 from ciq.replay.landscape import Landscape
 from ciq.replay.noise import Noise
@@ -24,7 +24,7 @@ _UNLISTED = ("nearest", "fail")
 
 class Replay:
     """Search recorded measurements: a CSV file, a Kernel Tuner cache, T4 results (each plain or
-    gzip), or a run directory.
+    gzip), a run directory, or a landscape that comes with ciq, such as "ciq:rmsnorm".
 
     `objectives` are by default those of runtime, compile time and energy that the file has.
     `columns` gives other names to the file's, as in `{"t": "runtime (ms)", "remark": None}`, where
@@ -43,7 +43,7 @@ class Replay:
         noise: bool = False,
         unlisted: Literal["nearest", "fail"] = "nearest",
     ) -> None:
-        path = as_path("what is to be replayed", source)
+        path = landscapes.find(source) or as_path("what is to be replayed", source)
         columns = {} if columns is None else columns
         if not isinstance(columns, Mapping) or not all(
             isinstance(old, str) and isinstance(new, str | None) for old, new in columns.items()
