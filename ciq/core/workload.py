@@ -17,12 +17,14 @@ class Build:
     """The result of the parallel stage.
 
     `machine_code` is a hash of the code and of how it is launched. Builds with the same one
-    behave alike, so only the first is measured. `artifact` is what the measurer needs.
+    behave alike, so only the first is measured. `artifact` is what the measurer needs. `round`
+    counts a confirmation's rounds: a measurer may vary its conditions with it.
     """
 
     values: dict[str, float]
     machine_code: str | None = None
     artifact: Any = None
+    round: int = 0
 
 
 BuildAll = Callable[[Sequence[Config]], list[Build | TrialError]]

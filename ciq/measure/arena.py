@@ -10,7 +10,7 @@ _GUARD = 4096
 _GUARD_BYTE = 0xCB
 _ALIGNMENT = 512
 _PAGE = 2 << 20
-_SHIFTS = 16  # Places that an array's copies can have, one alignment apart.
+_MOST_SHIFTS = 16  # Places that an array's copies can have, one alignment apart.
 _CACHES = 3  # The rotation covers this many L2 caches, since L2 does not evict strictly by age.
 _MOST_COPIES = 4096
 
@@ -36,6 +36,7 @@ class _Region:
     start: int
     stride: int
     alignment: int
+    shifts: int
     shift: int = 0
 
     @classmethod
@@ -47,9 +48,10 @@ class _Region:
         size = buffer.array.nbytes
         alignment = _PAGE if size > _PAGE // 2 else _ALIGNMENT
         stride = _round_up(size + 2 * _GUARD, alignment)
-        allocation = device.allocate((1 + copies) * stride + _SHIFTS * alignment)
+        shifts = min(_MOST_SHIFTS, copies * stride // alignment)
+        allocation = device.allocate((1 + copies) * stride + shifts * alignment)
         start = _round_up(allocation + _GUARD, alignment) - _GUARD
-        return cls(buffer, allocation, start, stride, alignment)
+        return cls(buffer, allocation, start, stride, alignment, shifts)
 
     def slot(self, copy: int) -> int:
         return self.start + self.shift * self.alignment + (copy + 1) * self.stride
@@ -62,7 +64,7 @@ class Arena:
         self.buffers = arguments.buffers
         self.in_place = [b for b in self.buffers if b.is_input and b.is_output]
         self._packed = list(arguments.packed)
-        self._scratch = 0
+        self._scratch = self._placement = 0
         if arguments.scratch:
             position, size = arguments.scratch
             self._scratch = device.allocate(size)
@@ -93,14 +95,16 @@ class Arena:
                 done += count
 
     def move(self, placement: int) -> None:
-        """Lay the copies out afresh. One number gives one layout.
+        """Lay the copies out by a number, which is 0 at first.
 
         Where the arrays lie in relation to each other changes a time by some tenths of a percent,
         which is more than the noise. Readings at one placement would give too narrow an interval.
         """
-        rng = random.Random(placement)
+        if placement == self._placement:
+            return
+        self._placement, rng = placement, random.Random(placement)
         for region in self._regions.values():
-            region.shift = rng.randrange(_SHIFTS)
+            region.shift = rng.randrange(region.shifts) if placement else 0
         self._arguments.clear()
         self.reset()
 

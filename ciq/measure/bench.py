@@ -112,8 +112,6 @@ class Bench:
         self._watched = -math.inf
         self._flags: list[str] = []
         self._rigs: list[_Rig] = []
-        self._round = 0
-        self._in_round: set[str | None] = set()
         facts = self._set_up(seed=0)
         self._default_runtime = self._time_default()
         return facts | {"gpu": asdict(self.gpu)}
@@ -127,22 +125,13 @@ class Bench:
             self._set_up(seed=1)
 
     def measure(self, build: Build, confirming: bool) -> dict[str, float]:
-        if confirming:
-            self._join_round(build.machine_code)
+        for rig in self._rigs:
+            rig.arena.move(build.round)
         values = self._scores(build.artifact, confirming)
         due = self._device.now() - self._timed_default > _DRIFT_EVERY
         if due and not confirming and self._default_runtime < _LONGEST_RETIMED:
             values[DRIFT] = self._time_default() / self._default_runtime - 1
         return values | dict.fromkeys(self._flags, 1.0)
-
-    def _join_round(self, code: str | None) -> None:
-        """A round of the confirmation ends when a build comes again. Each has its own placement."""
-        if code in self._in_round:
-            self._round += 1
-            self._in_round.clear()
-            for rig in self._rigs:
-                rig.arena.move(self._round)
-        self._in_round.add(code)
 
     def _require_alike(self, gpu: Gpu) -> Gpu:
         if gpu.name != self.gpu.name:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence, Set
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ciq.analysis.intervals import clearly_less, estimate
 from ciq.core.conditions import FLAGS
@@ -103,8 +103,12 @@ class Referee:
             block(working)
 
     def _submit(self, contenders: list[Contender]) -> _Turns:
-        turns = _in_turn(contenders, ROUNDS) if self._pipeline.measures else []
-        return [(c, self._pipeline.measure(c.build, True)) for c in turns if c.build is not None]
+        turns: _Turns = []
+        for at, c in enumerate(_in_turn(contenders, ROUNDS) if self._pipeline.measures else []):
+            assert c.build is not None
+            build = replace(c.build, round=len(c.conditions) + at // len(contenders))
+            turns.append((c, self._pipeline.measure(build, True)))
+        return turns
 
     def _collect(self, turns: _Turns) -> None:
         for contender, future in turns:

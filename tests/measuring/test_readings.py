@@ -1,7 +1,6 @@
 """The methods of measurement, against the fake GPU, whose true time and power are known."""
 
 import itertools
-import json
 from pathlib import Path
 
 import fake_gpu as fake
@@ -12,6 +11,7 @@ from test_on_the_gpu import CASES, inputs, tune, twice
 import ciq
 from ciq.core import conditions
 from ciq.core.errors import TrialError
+from ciq.inspection.fitting import fit
 from ciq.measure import hardware, timing
 from ciq.measure.arena import Arena, copies_for
 from ciq.measure.arguments import Arguments, Signature
@@ -100,10 +100,10 @@ def test_each_confirming_round_has_its_own_placement_which_the_finalists_share(m
             return device
 
     monkeypatch.setattr(hardware, "find_gpu", Placed)
-    best = tune(twice(params={"WORK": [40000, 20000]})).front.iloc[0]
-    assert best["runtime_high"] > 1.001 * best["runtime_low"]
-    ratio = json.loads(Path(best["acf"]).read_text())["measurements"]["runtime"]["ratio"]
-    assert (ratio["low"], ratio["high"]) == pytest.approx((0.5, 0.5))
+    with fit(twice(params={"WORK": [40000, 20000]}), [], ["runtime"]) as fitting:
+        quick, *slow = (c.readings["runtime"] for c in fitting.measure([(1,), (0,), (0,)]))
+    assert max(quick) > 1.001 * min(quick)
+    assert np.divide(slow, quick) == pytest.approx(2)
 
 
 def test_a_clear_loser_is_timed_briefly():
