@@ -84,16 +84,18 @@ class Surrogate(Learner):
             self._failure.fit(
                 self._geometry.embed(rows[kept]), worked[kept].astype(float), _FAILURE_STEPS
             )
-        return self._known[self._outlook.order([m.predict(points)[0] for m in self._models])]
+        return self._ranked(self._known)
+
+    def _ranked(self, rows: Rows) -> Rows:
+        """By their predictions, the best first."""
+        points = self._geometry.embed(self._known, rows)
+        return rows[self._outlook.order([model.predict(points)[0] for model in self._models])]
 
     def _near(self, parents: Rows) -> Rows:
         """The children with the best predictions, whatever their uncertainty."""
         bred = self._brood.children(parents, _NEAR_CHILDREN).tolist()
         new, _ = self._viable(bred, set(variation(self).seen))
-        if not len(new):
-            return new
-        points = self._geometry.embed(self._known, new)
-        return new[self._outlook.order([m.predict(points)[0] for m in self._models])[:_NEAR]]
+        return self._ranked(new)[:_NEAR] if len(new) else new
 
     def _viable(self, bred: list[list[int]], seen: set[Genes]) -> tuple[Rows, Matrix]:
         """Those that are new, allowed and likely to work, with that chance. `seen` gains all."""
