@@ -2,14 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ciq.core.conditions import DRIFT
+from ciq.core.conditions import DRIFT, POWER_CAPPED
 from ciq.core.errors import CiqError, SpoiltError, TrialError
 from ciq.core.workload import Build
 from ciq.measure import timing
@@ -27,6 +27,8 @@ _LONGEST_RETIMED = 0.25  # A slower default is not timed again, since that is on
 _INSPECTED = 4  # Copies whose state is checked after a timing.
 _EXTRA_CHECKS, _EXTRA_SECONDS = 12, 0.01  # More checked launches for each confirming reading.
 _BASELINE_READINGS = 3
+_SETTLING = 0.1  # Seconds until a clock at the power limit has forgotten the kernel before.
+_PROBING = 0.25  # Seconds for which the default runs, to see whether it reaches that limit.
 _LEAST_SHARE = 0.2  # Of a period that a kernel must take, for its energy to be told from restoring.
 
 
@@ -112,7 +114,12 @@ class Bench:
         self._watched = -math.inf
         self._flags: list[str] = []
         self._rigs: list[_Rig] = []
+        self._capped = self._sustained = False
         facts = self._set_up(seed=0)
+        # The search's readings must compare, so the default decides for all of them. With energy,
+        # they are long anyway.
+        self._sustained = self._meter is None and self._reaches_power_limit()
+        self._capped |= self._sustained
         self._default_runtime = self._time_default()
         return facts | {"gpu": asdict(self.gpu)}
 
@@ -208,17 +215,24 @@ class Bench:
             if timing.plainly_loses(seconds, best):
                 return {"runtime": seconds}
         loop = timing.Loop(rig.arena, run, seconds, restore=True)
+        if sustained := self._capped if confirming else self._sustained:
+            loop.settle(_SETTLING, best)
         if self._meter is None:
-            values = {"runtime": timing.runtime(loop, effort.least, effort.most, best)}
+            least = effort.most if sustained else effort.least  # The clock never stands still.
+            values = {"runtime": timing.runtime(loop, least, effort.most, best)}
             rig.best = min(rig.best, values["runtime"])
         else:
             reading = self._meter.read(loop, effort.window, bool(rig.arena.in_place))
             values = {"runtime": reading.seconds, "energy": reading.watts * reading.period}
-        if self._device.now() - self._watched > _WATCH_EVERY:  # While the kernel still runs.
+        # While the kernel still runs.
+        if confirming or self._device.now() - self._watched > _WATCH_EVERY:
             self._flags, self._watched = self._watch(), self._device.now()
+            self._capped |= POWER_CAPPED in self._flags
         loop.drain()
         # A race or a stray write may show only after many launches, or only in some.
         self._inspect(rig, loop.used)
+        if confirming and self._capped and not sustained:  # The limit has only now shown.
+            return self._measure(rig, kernel, launch, confirming)
         extra = min(_EXTRA_CHECKS, int(_EXTRA_SECONDS / max(seconds, 1e-6))) if confirming else 0
         for number in range(1 + extra):
             self._checked_launch(rig, run, POISONS[(number + 1) % 2])
@@ -296,12 +310,26 @@ class Bench:
             if self._trial_run(rig, self._runner(rig.arena, kernel, launch), POISONS[0])[1]:
                 raise SpoiltError("fault", f"{problem}; and then the default was wrong too")
 
-    def _time_default(self) -> float:
-        kernel, total = self._load(self.default), 0.0
+    def _default_loops(self) -> Iterator[tuple[_Rig, timing.Loop]]:
+        kernel = self._load(self.default)
         for rig, launch in zip(self._rigs, self.default.launches, strict=True):
             run = self._runner(rig.arena, kernel, launch)
             loop = timing.Loop(rig.arena, run, self._checked_launch(rig, run, POISONS[0]), True)
-            total += rig.case.share * timing.runtime(loop, SEARCHING.most, SEARCHING.most)
+            yield rig, loop
             loop.drain()
+
+    def _reaches_power_limit(self) -> bool:
+        flags = []
+        for _, loop in self._default_loops():
+            loop.settle(_PROBING)
+            flags += self._watch()
+        return POWER_CAPPED in flags
+
+    def _time_default(self) -> float:
+        total = 0.0
+        for rig, loop in self._default_loops():
+            if self._sustained:
+                loop.settle(_SETTLING)
+            total += rig.case.share * timing.runtime(loop, SEARCHING.most, SEARCHING.most)
         self._timed_default = self._device.now()
         return total

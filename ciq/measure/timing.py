@@ -3,6 +3,9 @@
 A graph holds enough launches for the cost of starting it not to count. Each launch gets the next
 copy of the arrays, so L2 is cold without a flush, whose energy would be counted. Arrays that are
 changed in place are restored after each graph, outside its events.
+
+At the board's power limit the clock remembers the load of the last tenth of a second, whatever
+kernel made it. There a kernel must first run for that long, or it is timed at another's clock.
 """
 
 import math
@@ -66,6 +69,13 @@ class Loop:
             self._enqueue()
         self._collect()
 
+    def settle(self, seconds: float, best: float = math.inf) -> None:
+        """Run until a graph would end after `seconds`, or clearly loses, and keep no sample."""
+        end = self.device.now() + seconds
+        while self.device.now() + self._graph_seconds < end and not _loses(self.samples[1:], best):
+            self.step()
+        self.samples.clear()
+
     def drain(self) -> None:
         while self._flying:
             self._collect()
@@ -104,6 +114,10 @@ def plainly_loses(seconds: float, best: float) -> bool:
     return seconds > max(_PLAIN_LOSER * best, _LONG_LAUNCH)
 
 
+def _loses(samples: list[Sample], best: float) -> bool:
+    return len(samples) >= 2 and all(sample.seconds > _LOSER * best for sample in samples)
+
+
 def typical(samples: list[Sample]) -> float:
     return statistics.median(sample.seconds for sample in samples)
 
@@ -116,7 +130,7 @@ def runtime(loop: Loop, least: float, most: float, best: float = math.inf) -> fl
         loop.step()
         times = [sample.seconds for sample in loop.samples[1:]]
         spent, median = sum(times) * loop.launches, statistics.median(times)
-        if len(times) >= 2 and min(times) > _LOSER * best:
+        if _loses(loop.samples[1:], best):
             return median
         if len(times) >= _MOST_SAMPLES or (len(times) >= 5 and loop.device.now() > deadline):
             return median

@@ -106,6 +106,48 @@ def test_each_confirming_round_has_its_own_placement_which_the_finalists_share(m
     assert np.divide(slow, quick) == pytest.approx(2)
 
 
+class Capped(fake.FakeGpu):
+    """Where a kernel of WORK 20000 has run for 80 ms without a rest, the clock falls by a tenth."""
+
+    def open(self):
+        device = super().open()
+        twin, device.slowed = device.twice, False
+
+        def throttled(kernel, *arguments):
+            twin(kernel, *arguments)
+            hungry = kernel.seconds == pytest.approx(20000 * fake.SECONDS_A_WORK)
+            device.slowed |= hungry
+            return 1.1 if hungry and kernel.launches * kernel.seconds > 0.08 else 1
+
+        device.twice = throttled
+        return device
+
+    def watch(self):
+        return lambda: [conditions.POWER_CAPPED] * self.device.slowed
+
+
+@pytest.mark.parametrize(
+    ("works", "searched"), [([20000, 21000], [22000, 21000]), ([21000, 20000], [21000, 20000])]
+)
+def test_at_the_power_limit_a_kernel_is_judged_at_its_own_clock(monkeypatch, works, searched):
+    monkeypatch.setattr(hardware, "find_gpu", Capped)
+    run = tune(twice(params={"WORK": works}))
+    assert list(run.trials["runtime"] / fake.SECONDS_A_WORK) == pytest.approx(searched)
+    assert list(run.front["WORK"]) == [21000]
+    (hungry,) = (f for f in run._record.finalists if f.trial == works.index(20000))
+    assert hungry.measurements["runtime"].value == pytest.approx(22000 * fake.SECONDS_A_WORK)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "best", "spent"), [(1e-3, 1e-3, 0.1), (1e-3, 5e-4, 0.003), (0.2, 0.2, 0)]
+)
+def test_a_clear_loser_and_a_long_kernel_need_no_settling(seconds, best, spent):
+    device = fake.FakeDevice()
+    loop, start = busy_loop(device, seconds), device.now()
+    loop.settle(0.1, best)
+    assert device.now() - start == pytest.approx(spent, abs=0.0011) and not loop.samples
+
+
 def test_a_clear_loser_is_timed_briefly():
     spent = []
     for best in (1e-3, 5e-4):
