@@ -109,6 +109,8 @@ class Space:
     constraint: Callable[[Config], bool] | None = None
     listed: tuple[Genes, ...] | None = None
     """All that the constraint allows, where that is known, as it is for a recording."""
+    suggested: tuple[Genes, ...] = ()
+    """Configurations that the workload's author chose, which every search tries first."""
 
     @property
     def default(self) -> Genes:

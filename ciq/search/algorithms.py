@@ -76,6 +76,8 @@ def run(algorithm: Algorithm, problem: TuningProblem, seed: int, budget: int) ->
     first = ledger.request(space.default) if space.allows(space.default) else None
     if problem._job.needs_default and first and not (trial := first.result()).ok:
         raise CiqError(f"the default build failed: {trial.outcome.reason}")
+    for genes in filter(space.allows, space.suggested):  # A stock algorithm would not ask.
+        ledger.request(genes)
     if size == 1:
         _require_a_success(ledger)
         return "the space is exhausted"

@@ -53,8 +53,9 @@ class Variation:
         return cls(problem._space, rng)
 
     def sample(self, count: int) -> list[Genes]:
-        """New random candidates; the first ever is the default. Fewer if the space runs out."""
-        first = [self.space.default] if self._claim(self.space.default) else []
+        """New random candidates, and fewer if the space runs out. The first sample starts with
+        the default and all that is suggested, even if those are more than `count`."""
+        first = list(filter(self._claim, (self.space.default, *self.space.suggested)))
         return first + self.fill(count - len(first), self.random)
 
     def fill(self, count: int, make: Callable[[], Row]) -> list[Genes]:

@@ -30,7 +30,7 @@ from ciq.workloads.fingerprint import hash_of
 from ciq.workloads.kernel import dim3
 from ciq.workloads.kernel_job import ASSUMED_ARCH, KernelJob, require_measured, settings
 from ciq.workloads.triton_builder import PLAN, Plan, TritonBuilder
-from ciq.workloads.triton_space import TritonSurvey
+from ciq.workloads.triton_space import TritonSurvey, suggested
 
 if TYPE_CHECKING:
     from ciq.workloads.triton_kernel import TritonKernel
@@ -102,7 +102,8 @@ class TritonJob(KernelJob):
             module_options=True,
             traced=self._default.module,
         )
-        return self._space_with(survey.controls(build_all, self.notes), self._spec._constraint)
+        space = self._space_with(survey.controls(build_all, self.notes), self._spec._constraint)
+        return replace(space, suggested=suggested(space, self._spec._configs, self.notes))
 
     def identity(self) -> dict[str, Any]:
         spec = self._spec

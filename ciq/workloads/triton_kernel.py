@@ -54,8 +54,10 @@ class TritonKernel(Kernel):
         self._layers = Layers.of(kernel)
         self._grid, self._args = grid, args
         given = dict(params or {})
-        listed = _listed_by_autotune(self._layers)
+        configs = _configs(self._layers)
+        listed = _values(configs)
         self._from_autotune = [name for name in listed if name not in given]
+        self._configs = configs
         own = {name: self._choices(name, values) for name, values in (listed | given).items()}
         families = among("family", families, FAMILIES)
         super().__init__(own, constraints, reference, rtol, atol, arch, ptxas, families, l2)
@@ -84,13 +86,19 @@ class TritonKernel(Kernel):
         return choices
 
 
-def _listed_by_autotune(layers: "Layers") -> dict[str, list[Any]]:
-    """The values that `triton.autotune`'s configs have for each name, the first config's first."""
+def _configs(layers: "Layers") -> list[dict[str, Any]]:
+    """Those of `triton.autotune`, each with a value for every name that any of them has."""
     configs = [config.all_kwargs() for config in layers.configs]
     parameters = layers.function.params
     defaults = {each.name: each.default for each in parameters if each.has_default}
-    listed = {}
-    for name in dict.fromkeys(name for config in configs for name in config):
-        values = (config.get(name, defaults.get(name)) for config in configs)
-        listed[name] = list({spelling(value): value for value in values}.values())
+    names = dict.fromkeys(name for config in configs for name in config)
+    return [{name: config.get(name, defaults.get(name)) for name in names} for config in configs]
+
+
+def _values(configs: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    """The values of each name, the first config's first."""
+    listed = {
+        name: list({spelling(config[name]): config[name] for config in configs}.values())
+        for name in (configs[0] if configs else ())
+    }
     return {name: values for name, values in listed.items() if (name, values) != ("num_ctas", [1])}

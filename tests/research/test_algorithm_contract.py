@@ -5,6 +5,7 @@ import math
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,16 @@ def bowl(config):
 
 
 SPACE = {"x": range(16), "y": range(12), "mode": ["a", 1, 2.5, (1, 2), None], "fixed": [7]}
+
+
+@every
+def test_it_starts_with_all_that_is_suggested(algorithm):
+    suggested = tuple((x, y, 2, 0) for x in (10, 11, 12) for y in range(12))
+    with ciq.TuningProblem(Here(bowl, SPACE, ["cost", "size"])) as problem:
+        problem._space = replace(problem._space, suggested=suggested)
+        algorithms.run(algorithms.create(algorithm), problem, 0, 60)
+        tried = [trial.genes for trial in problem._ledger.trials()]
+    assert tuple(tried[1:37]) == suggested and len(set(tried)) == 60
 
 
 @every

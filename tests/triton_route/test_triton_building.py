@@ -132,6 +132,29 @@ def test_the_configs_of_autotune_are_the_values_to_search():
     assert (launch.grid, launch.block) == ((8, 1, 1), (32, 1, 1))
 
 
+def test_the_configs_of_autotune_are_suggested(monkeypatch):
+    configs = [*CONFIGS, triton.Config({"BLOCK": 128}, num_warps=8), triton.Config({"BLOCK": 64})]
+    workload = doubling(
+        triton.autotune(configs, ["n"])(triton_cases.twice),
+        params={"num_warps": [1, 8]},
+        constraints=[lambda p: p["BLOCK"] > 64],
+        families=(),
+    )
+    job = prepared(workload)
+
+    def discover():
+        return job.discover(lambda configs: [built(job, config)[1] for config in configs])
+
+    space = discover()
+    assert list(map(space.changes, space.suggested)) == [
+        {"BLOCK": 512, "maxnreg": 64},
+        {"BLOCK": 128, "num_warps": 8},
+    ]
+    monkeypatch.setattr("ciq.workloads.triton_space._MOST_SUGGESTED", 1)
+    assert len(discover().suggested) == 1
+    assert "the search starts with 1 of autotune's 4 configs" in job.notes
+
+
 def test_bad_parameters_fail_their_trial_alone():
     steps = triton.heuristics({"y_step": lambda meta: 1 + (meta["BLOCK"] == 128)})
     workload = doubling(
