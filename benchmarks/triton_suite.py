@@ -2,11 +2,12 @@
 
 For each kernel there are three steps:
 
-1. `triton.autotune` chooses among the kernel's configs. That is the baseline.
+1. `triton.autotune` chooses among the kernel's configs. That is the baseline. Since it times the
+   first ones on a rested GPU, all are timed again under sustained load, to find the best config.
 2. ciq searches from there, for runtime, over the configs' values and its own controls.
 3. A plain Triton program applies the ACF, checks its output, and times it in turn with the
-   baseline: in CUDA graphs, as ciq does, and with Triton's `do_bench`. It also times the ACF's
-   parameters without its controls, which tells their shares.
+   baseline: in CUDA graphs, as ciq does, and with Triton's `do_bench`. It also times the best
+   config, and the ACF's parameters without its controls.
 
 Each step's result is kept, so the same command goes on where it stopped. The first and the last
 run in processes of their own, which leaves the GPU to the search.
@@ -40,8 +41,8 @@ from ciq.workloads.triton_inputs import make
 
 WORKLOADS = HERE / "triton_workloads"
 KERNELS = sorted(path.stem for path in WORKLOADS.glob("*.py"))
-ROUNDS = 30
-MILLISECONDS = 60  # Of launches, for one reading.
+ROUNDS, CONFIG_ROUNDS = 24, 3
+SETTLING, MILLISECONDS = 100, 60  # Of launches, before a reading and in it.
 COPIES = 4  # Of the arguments. Together they are many times L2.
 
 Launch = Callable[..., Any]
@@ -61,6 +62,14 @@ def on_the_gpu(defined: dict[str, Any]) -> tuple[list[Any], torch.Tensor]:
     return args, args[[isinstance(value, ciq.Out) for value in given].index(True)]
 
 
+def copies_of(args: list[Any]) -> list[list[Any]]:
+    return [[a.clone() if torch.is_tensor(a) else a for a in args] for _ in range(COPIES)]
+
+
+def values_of(config: triton.Config) -> dict[str, Any]:
+    return {name: value for name, value in config.all_kwargs().items() if name != "num_ctas"}
+
+
 def autotune(kernel: str, out: Path) -> dict[str, Any]:
     defined = definitions(kernel)
     tuner, args = defined["kernel"], on_the_gpu(defined)[0]
@@ -68,17 +77,23 @@ def autotune(kernel: str, out: Path) -> dict[str, Any]:
         tuner.warmup(*args, grid=defined["grid"])  # By itself it compiles on one core.
     tuner[defined["grid"]](*args)
     timings = {str(config): times[0] / 1000 for config, times in tuner.configs_timings.items()}
-    best = tuner.best_config.all_kwargs()
+    working = {str(c): values_of(c) for c in tuner.configs if np.isfinite(timings[str(c)])}
+    copies, untuned = copies_of(args), tuner.fn[defined["grid"]]
+    timers = {name: in_graphs(partial(untuned, **c), copies) for name, c in working.items()}
+    sustained = {n: float(np.median(r)) for n, r in in_turn(timers, CONFIG_ROUNDS).items()}
     return {
-        "best": {name: value for name, value in best.items() if name != "num_ctas"},
-        "runtimes": {name: seconds for name, seconds in timings.items() if np.isfinite(seconds)},
+        "choice": values_of(tuner.best_config),
+        "best": working[min(sustained, key=sustained.__getitem__)],
+        "runtimes": {
+            name: {"autotune": timings[name], "sustained": sustained[name]} for name in working
+        },
     }
 
 
-def search(kernel: str, best: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
+def search(kernel: str, choice: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
     defined = definitions(kernel)
     listed = [config.all_kwargs() for config in defined["CONFIGS"]]
-    params = {n: list(dict.fromkeys([best[n], *(config[n] for config in listed)])) for n in best}
+    params = {n: list(dict.fromkeys([choice[n], *(each[n] for each in listed)])) for n in choice}
     workload = ciq.TritonKernel(defined["kernel"], params=params, **defined["SETTINGS"])
     settings = {"objectives": "runtime", "out": options.runs / kernel, "progress": False}
     tune = partial(ciq.tune, workload, options.algorithm, **settings)
@@ -106,37 +121,46 @@ def in_graphs(launch: Launch, copies: list[list[Any]]) -> Callable[[], float]:
         for args in copies:
             launch(*args)
 
-    def milliseconds(replays: int) -> float:
-        events = [[torch.cuda.Event(enable_timing=True) for _ in "ab"] for _ in range(replays + 1)]
+    def milliseconds(unread: int, read: int) -> float:
+        events = [[torch.cuda.Event(enable_timing=True) for _ in "ab"] for _ in range(read)]
+        for _ in range(unread):
+            graph.replay()
         for start, end in events:
             start.record()
             graph.replay()
             end.record()
         torch.cuda.synchronize()
-        return float(np.median([start.elapsed_time(end) for start, end in events[1:]]))
+        return float(np.median([start.elapsed_time(end) for start, end in events]))
 
-    replays = max(3, round(MILLISECONDS / milliseconds(3)))
-    return lambda: milliseconds(replays) / len(copies) / 1000
+    once = milliseconds(1, 3)
+    replays = [max(3, round(span / once)) for span in (SETTLING, MILLISECONDS)]
+    return lambda: milliseconds(*replays) / len(copies) / 1000
 
 
 def with_do_bench(launch: Launch, copies: list[list[Any]]) -> Callable[[], float]:
     """Single launches, each after a flush of L2 that is left out of the time."""
     once = partial(launch, *copies[0])
-    return lambda: do_bench(once, warmup=10, rep=MILLISECONDS, return_mode="median") / 1000
+    return lambda: do_bench(once, return_mode="median") / 1000
 
 
 TIMERS = {"graphs": in_graphs, "do_bench": with_do_bench}
 
 
-def in_turn(timers: dict[str, Callable[[], float]], flops: int) -> dict[str, Any]:
+def in_turn(timers: dict[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
     names, readings = list(timers), {name: [] for name in timers}
-    for number in range(ROUNDS):
+    for number in range(rounds):
         for name in np.roll(names, number)[:: (-1) ** (number // len(names))]:
             readings[name].append(timers[name]())
+    return readings
+
+
+def compared(timers: dict[str, Callable[[], float]], flops: int) -> dict[str, Any]:
+    readings = in_turn(timers, ROUNDS)
     return {
         name: {
             "runtime": asdict(estimate(values)),
             "ratio": asdict(ratio(values, readings["baseline"])),
+            "ratio_to_best": asdict(ratio(values, readings["best config"])),
             "flops": flops / estimate(values).value,
             "readings": values,
         }
@@ -148,11 +172,12 @@ def retime(kernel: str, out: Path) -> dict[str, Any]:
     defined = definitions(kernel)
     args, result = on_the_gpu(defined)
     grid, limits = defined["grid"], {name: defined["SETTINGS"][name] for name in ("rtol", "atol")}
-    best = json.loads((out / f"{kernel}.autotune.json").read_text())["best"]
+    found = json.loads((out / f"{kernel}.autotune.json").read_text())
     tuned = ciq.load_kernel(out / f"{kernel}.acf.json", defined["kernel"])
     untuned = defined["kernel"].fn
     launches = {
-        "baseline": partial(untuned[grid], **best),
+        "baseline": partial(untuned[grid], **found["choice"]),
+        "best config": partial(untuned[grid], **found["best"]),
         "parameters": partial(untuned[grid], **tuned.parameters),
         "tuned": tuned[grid],
     }
@@ -161,9 +186,9 @@ def retime(kernel: str, out: Path) -> dict[str, Any]:
         result.fill_(torch.nan)
         launch(*args)
         torch.testing.assert_close(result.double(), expected, **limits)
-    copies = [[a.clone() if torch.is_tensor(a) else a for a in args] for _ in range(COPIES)]
+    copies = copies_of(args)
     return {
-        method: in_turn({n: timer(f, copies) for n, f in launches.items()}, defined["FLOPS"])
+        method: compared({n: timer(f, copies) for n, f in launches.items()}, defined["FLOPS"])
         for method, timer in TIMERS.items()
     }
 
@@ -184,7 +209,8 @@ def measure(kernel: str, options: argparse.Namespace) -> None:
         return json.loads(path.read_text())
 
     figures = {"autotune": step("autotune")}
-    figures["search"] = step("search", lambda: search(kernel, figures["autotune"]["best"], options))
+    choice = figures["autotune"]["choice"]
+    figures["search"] = step("search", lambda: search(kernel, choice, options))
     figures["retime"] = step("retime")
     versions = {"triton": triton.__version__, "torch": torch.__version__}
     save(options.out / f"{kernel}.json", versions | figures)
@@ -207,6 +233,7 @@ def report(out: Path) -> None:
                 "in graphs": speed_up(graphs["tuned"]["ratio"]),
                 "with do_bench": speed_up(result["retime"]["do_bench"]["tuned"]["ratio"]),
                 "its parameters alone": speed_up(graphs["parameters"]["ratio"]),
+                "over the best config": speed_up(graphs["tuned"]["ratio_to_best"]),
             }
             for kernel, result in results.items()
             for graphs in [result["retime"]["graphs"]]
@@ -219,7 +246,7 @@ def main() -> None:
     parser.add_argument("kernels", nargs="*", default=KERNELS)
     parser.add_argument("--algorithm", default="surrogate")
     parser.add_argument("--budget", type=int, default=448)
-    parser.add_argument("--seconds", type=float, default=90, help="the time limit of a search")
+    parser.add_argument("--seconds", type=float, default=150, help="the time limit of a search")
     parser.add_argument("--out", type=Path, default=RESULTS / "triton")
     parser.add_argument("--runs", type=Path, default=Path("runs/triton"), help="for the searches")
     parser.add_argument("--step", choices=STEPS, help=argparse.SUPPRESS)
