@@ -28,7 +28,7 @@ from ciq.core.trial import Trial
 from ciq.search import algorithms
 from ciq.search.confirm import _distinct, _promising
 from ciq.search.ledger import Ledger
-from ciq.search.rounds import Contender, Referee
+from ciq.search.rounds import ROUNDS, Contender, Referee
 from ciq.search.shrink import shrink
 
 
@@ -64,6 +64,7 @@ def confirm(
     entries: Sequence[Entry],
     searches: Sequence[list[Trial]],
     most: int | None = None,
+    rounds: int = ROUNDS,
 ) -> dict[str, Any]:
     """Measure the default and the finalists that `ciq.tune` would choose, or the first `most` of
     each search's. Returns all that is known, as JSON. A search names its `finalists` by their
@@ -85,7 +86,7 @@ def confirm(
                 "readings": readings,
             }
         )
-    referee = Referee(problem._job, _Numbered((), configs=configs), problem._pipeline)
+    referee = Referee(problem._job, _Numbered((), configs=configs), problem._pipeline, rounds)
     contenders = [Contender(number, (number,)) for number in range(len(configs))]
     referee.build(contenders)
     referee.read(contenders)

@@ -19,12 +19,15 @@ import ciq
 from ciq.analysis.intervals import estimate
 from ciq.analysis.pareto import non_dominated
 from ciq.core.objective import as_objectives
+from ciq.search.rounds import ROUNDS
 from ciq.studies.cells import Cell, Subject
 from ciq.studies.comparison import Comparison
 from ciq.studies.output import write_all
 
 
-def measure(workload: ciq.CudaKernel, settings: dict[str, Any]) -> dict[str, Any]:
+def measure(
+    workload: ciq.CudaKernel, settings: dict[str, Any], rounds: int = ROUNDS
+) -> dict[str, Any]:
     with ciq.TuningProblem(workload, settings["objectives"]) as problem:
         pairs = itertools.product(range(settings["seeds"]), settings["algorithms"])
         entries = [contest.Entry(name, name, seed, problem._space) for seed, name in pairs]
@@ -34,7 +37,8 @@ def measure(workload: ciq.CudaKernel, settings: dict[str, Any]) -> dict[str, Any
             first = [trial.genes for trial in trials if trial.generation == 1]
             if samples.setdefault(entry.seed, first) != first:
                 raise ciq.CiqError(f"with seed {entry.seed}, {entry.name} has another first sample")
-        return contest.confirm(problem, entries, searches) | {"first_sample": len(samples[0])}
+        result = contest.confirm(problem, entries, searches, rounds=rounds)
+        return result | {"first_sample": len(samples[0])}
 
 
 def study(results: dict[str, dict[str, Any]], folder: Path) -> Comparison:
@@ -69,6 +73,7 @@ def main() -> None:
     command.add_argument("--objectives", nargs="+", default=["runtime", "compile_time"])
     command.add_argument("--budget", type=int, default=150)
     command.add_argument("--seeds", type=int, default=10)
+    command.add_argument("--rounds", type=int, default=ROUNDS, help="of confirming on the GPU")
     command.add_argument("--out", type=Path, default=kernels.RESULTS / "live_comparison")
     command.add_argument("--study", type=Path, default=Path("runs/live-comparison"))
     options = command.parse_args()
@@ -77,7 +82,8 @@ def main() -> None:
     for kernel in options.kernels:
         path, start = options.out / f"{kernel}.json", time.monotonic()
         if not path.exists():
-            contest.save(path, settings, measure(kernels.workload(kernel), settings))
+            workload = kernels.workload(kernel)
+            contest.save(path, settings, measure(workload, settings, options.rounds))
             print(f"{path} took {time.monotonic() - start:.0f} s", flush=True)
         results[kernel] = result = contest.load(path, settings)
         print(f"{kernel}: the same first {result['first_sample']} trials; {result['machine']}")

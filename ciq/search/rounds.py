@@ -47,7 +47,8 @@ _Turns = list[tuple[Contender, Future[dict[str, float]]]]
 class Referee:
     """Takes readings round by round, so that drift touches every contender alike."""
 
-    def __init__(self, job: Job, space: Space, pipeline: Pipeline) -> None:
+    def __init__(self, job: Job, space: Space, pipeline: Pipeline, rounds: int = ROUNDS) -> None:
+        self._rounds = rounds
         self._job = job
         self._space = space
         self._pipeline = pipeline
@@ -104,7 +105,8 @@ class Referee:
 
     def _submit(self, contenders: list[Contender]) -> _Turns:
         turns: _Turns = []
-        for at, c in enumerate(_in_turn(contenders, ROUNDS) if self._pipeline.measures else []):
+        rounds = self._rounds if self._pipeline.measures else 0
+        for at, c in enumerate(_in_turn(contenders, rounds)):
             assert c.build is not None
             build = replace(c.build, round=len(c.conditions) + at // len(contenders))
             turns.append((c, self._pipeline.measure(build, True)))

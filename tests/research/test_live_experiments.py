@@ -31,6 +31,7 @@ def twice(**settings):
     return ciq.CudaKernel(ROOT / "tests/measuring/cases.cu", "twice", **launch | settings)
 
 
+@pytest.mark.alone
 def test_a_landscape_replays_with_its_noise_its_failures_and_its_card(script, gpu):
     recorder = script("record_landscapes")
     workload = twice(params={"WORK": WORK, "MODE": ["right", "wrong", "undeclared"]})
@@ -63,6 +64,7 @@ def test_searches_at_once_take_the_course_that_each_takes_alone(script):
             assert [t.genes for t in trials] == [t.genes for t in problem._ledger.trials()]
 
 
+@pytest.mark.alone
 def test_a_live_comparison_scores_each_search_by_its_own_confirmed_finalists(script, gpu):
     comparison, contest = script("live_comparison"), script("contest")
     settings = {"algorithms": ["nsga2", "surrogate"], "objectives": ["runtime"]}
