@@ -38,30 +38,44 @@ def rmsnorm(monkeypatch, tmp_path):
     return rmsnorm
 
 
-def test_a_helion_kernel_is_tuned_and_applied(rmsnorm, driver):
-    x, w = torch.randn(64, 1024), torch.randn(1024)
-    generated = rmsnorm.bind((x, w)).compile_config()
+def expected(x, w, *_):
+    return x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-6) * w
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_helion_kernel_is_tuned_and_applied(rmsnorm, device, request, monkeypatch):
+    driver = request.getfixturevalue("driver" if device == "cpu" else "own_cache")
+    x, w = torch.randn(64, 1024, device=device), torch.randn(1024, device=device)
+    names = rmsnorm.bind((x, w)).compile_config().__globals__
 
     def inputs(rng):
         x = torch.randn(64, 1024)
         return [x, torch.randn(1024), ciq.Out(torch.empty_like(x)), 1024]
 
     workload = ciq.TritonKernel(
-        generated.__globals__["_helion_rmsnorm"],
+        names["_helion_rmsnorm"],
         grid=(16,),
         args=inputs,
         params={"num_warps": [4, 8], "num_stages": [1]},
+        reference=expected,
         families=["toolchain"],
     )
-    run = ciq.tune(workload, objectives="code_bytes", workers=1, progress=False)
+    objectives = ["code_bytes", "runtime"] if device == "cuda" else "code_bytes"
+    run = ciq.tune(workload, objectives=objectives, workers=2, progress=False)
     acf = run.front["acf"][0]
-    assert run.front["num_warps"][0] == 8
+    assert run.front["num_warps"][0] == 8 and (run.trials["status"] == "ok").all()
 
-    names = generated.__globals__
-    names["_helion_rmsnorm"] = ciq.load_kernel(acf, names["_helion_rmsnorm"])
-    assert rmsnorm(x, w).shape == x.shape
-    (launch,) = driver.launches
+    tuned, launched = ciq.load_kernel(acf, names["_helion_rmsnorm"]), []
+    monkeypatch.setitem(names, "_helion_rmsnorm", tuned)
+    launch = tuned.run
+    monkeypatch.setattr(tuned, "run", lambda *args, **kw: launched.append(launch(*args, **kw)))
+    results = [rmsnorm(x, w) for _ in range(3)]  # Helion takes a quicker path for later calls.
     with open(acf.replace(".acf.json", ".cubin"), "rb") as measured:
-        cubins = measured.read(), launch.cubin
+        cubins = [measured.read(), *(kernel.kernel for kernel in launched)]
+    assert len(launched) == 3
     assert len({instructions(cubin, "_helion_rmsnorm") for cubin in cubins}) == 1
-    assert (launch.grid, launch.metadata.num_warps) == ((16, 1, 1), 8)
+    if device == "cuda":
+        torch.testing.assert_close(results, [expected(x, w)] * 3)
+    else:
+        last = driver.launches[-1]
+        assert (last.cubin, last.grid, last.metadata.num_warps) == (cubins[-1], (16, 1, 1), 8)
