@@ -125,6 +125,7 @@ def test_load_kernel_hands_over_the_code_that_was_measured(fake_gpu, monkeypatch
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_a_loaded_kernel_runs_from_cupy():
     # In a process of its own: this one must not keep the GPU open during other tests.
     acf = tuned_project()
