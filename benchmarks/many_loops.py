@@ -35,7 +35,8 @@ if __name__ == "__main__":
         path = Path(folder, "nbody.cu")
         path.write_text(source())
         workload = ciq.CudaKernel(path, grid=nbody["N"] // 256, block=256, args=nbody["inputs"])
-        run = ciq.tune(workload, objectives="runtime", budget=options.budget, out=f"{folder}/run")
+        out = f"{folder}/run"
+        run = ciq.tune(workload, "nsga2", objectives="runtime", budget=options.budget, out=out)
         figures = {
             "controls": len(run._record.space),
             "trials": len(run.trials),

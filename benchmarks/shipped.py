@@ -143,7 +143,7 @@ def main(options: argparse.Namespace, scratch: Path) -> int:
         run = ciq.load(options.run)
     else:
         workload, out = definitions(KERNEL)["workload"], options.run or scratch / "run"
-        run = ciq.tune(workload, objectives="runtime", budget=options.budget, out=out)
+        run = ciq.tune(workload, "nsga2", objectives="runtime", budget=options.budget, out=out)
     path, folder = best_acf(run), scratch / "build"
     build(path, folder)
     require_measured_code(path, folder)

@@ -36,7 +36,9 @@ def measure(kernel: str, peaks: dict[str, float], budget: int, out: Path, runs: 
         workload = copy.copy(defined["workload"])
         workload._families = list(families)
         folder = runs / f"{kernel}-{name}"
-        run = ciq.tune(workload, objectives="runtime", budget=budget, out=folder, progress=False)
+        run = ciq.tune(
+            workload, "nsga2", objectives="runtime", budget=budget, out=folder, progress=False
+        )
         acfs.append(Acf.read(best := Path(run.front["acf"][0])))
         if name == "all":
             shutil.copy(best, out / f"{kernel}.acf.json")

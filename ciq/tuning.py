@@ -36,7 +36,7 @@ _OUT_OF_TIME = "the time limit was reached"
 
 def tune(
     workload: Workload,
-    algorithm: str | Algorithm = "nsga2",
+    algorithm: str | Algorithm = "surrogate",
     *,
     objectives: Objectives | None = None,
     budget: int | None = None,

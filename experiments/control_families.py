@@ -114,10 +114,10 @@ def report(results: dict[str, dict[str, Any]], out: Path) -> str:
 
 def main() -> None:
     command = argparse.ArgumentParser(description=__doc__)
-    command.add_argument("--kernels", nargs="+", choices=kernels.SUITE, default=kernels.SUITE)
-    command.add_argument("--algorithm", default="nsga2")
+    command.add_argument("--kernels", nargs="+", choices=kernels.SUITE, default=kernels.REFERENCE)
+    command.add_argument("--algorithm", default="surrogate")
     command.add_argument("--objective", default="runtime")
-    command.add_argument("--budget", type=int, default=256)
+    command.add_argument("--budget", type=int, default=128)
     command.add_argument("--seeds", type=int, default=1)
     command.add_argument("--out", type=Path, default=kernels.RESULTS / "control_families")
     command.add_argument("--study", type=Path, default=Path("runs/control-families"))

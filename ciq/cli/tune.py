@@ -15,7 +15,7 @@ DEMO = Path(__file__).with_name("demo_files") / "workload.py"
 _DEMO_BUDGET = 128
 
 Out = Annotated[Path | None, Option(help="The run directory. By default, a new one under runs/.")]
-Algorithm = Annotated[str, Option(help="nsga2, surrogate, nsga3, smsemoa, tpe, ga or random.")]
+Algorithm = Annotated[str, Option(help="surrogate, nsga2, nsga3, smsemoa, tpe, ga or random.")]
 Objectives = Annotated[
     list[str] | None, Option(help="Names, separated by commas; the first is the main one.")
 ]
@@ -25,7 +25,7 @@ Workers = Annotated[int | None, Option(help="Builds at once. By default, all cor
 
 def demo(
     out: Out = None,
-    algorithm: Algorithm = "nsga2",
+    algorithm: Algorithm = "surrogate",
     objectives: Objectives = None,
     budget: Annotated[int, Option(help="Distinct configurations to try.")] = _DEMO_BUDGET,
     seed: Seed = 0,
@@ -49,7 +49,7 @@ def demo(
 def tune(
     file: Annotated[Path, Argument(help="A .py file that defines `workload`, or a .cu or .ptx.")],
     out: Out = None,
-    algorithm: Algorithm = "nsga2",
+    algorithm: Algorithm = "surrogate",
     objectives: Objectives = None,
     budget: Annotated[
         int | None, Option(help="Distinct configurations to try; 488 if not set.")

@@ -53,7 +53,7 @@ KERNEL = """
 
 
 def resume(out="run"):
-    return tune(load_workload(Path("w.py")), budget=200, out=out)
+    return ciq.tune(load_workload(Path("w.py")), budget=200, out=out, progress=False)
 
 
 def stalled(command):
