@@ -62,10 +62,10 @@ class Comparison:
         A search that ended early keeps its last row up to the budget.
         """
         length = max(len(cell.readings) for cell in self._cells.values())
-        parts = []
+        parts, yardsticks = [], {name: self._curves_yardstick(name) for name in self._subjects}
         for (workload, _, _), cell in self._cells.items():
             seconds = cell.seconds or [np.nan] * len(cell.readings)
-            rows = np.column_stack([seconds, _curve(cell, self._yardsticks[workload])])
+            rows = np.column_stack([seconds, _curve(cell, yardsticks[workload])])
             parts.append(rows[np.minimum(np.arange(length), len(rows) - 1)])
         keys = self.scores[KEY].loc[self.scores.index.repeat(length)].reset_index(drop=True)
         keys["trials"] = np.tile(np.arange(1, length + 1), len(parts))
@@ -165,6 +165,15 @@ class Comparison:
         if not len(known):
             raise CiqError(f"no search of {workload} found a configuration that works")
         return Yardstick(known)
+
+    def _curves_yardstick(self, workload: str) -> Yardstick:
+        """Live readings are set against the best of their own kind. The best of many is too good,
+        and a search's compiles are quicker than a confirmation's, so they would pass a confirmed
+        front by far."""
+        if self._subjects[workload].in_process:
+            return self._yardsticks[workload]
+        cells = (cell for key, cell in self._cells.items() if key[0] == workload)
+        return Yardstick(np.array([point for cell in cells for point in cell.readings if point]))
 
 
 def _curve(cell: Cell, yardstick: Yardstick) -> list[list[float]]:

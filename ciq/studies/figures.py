@@ -85,7 +85,7 @@ def _convergence(comparison: Comparison, workloads: list[str], across: str) -> F
     seeds = len(comparison._seeds)
     note = f"median and quartiles of {seeds} seeds"
     if not all(comparison._subjects[workload].in_process for workload in workloads):
-        note += "; live readings are not confirmed, and may pass 1"
+        note += "; live searches by their unconfirmed readings"
     figure, panels = _panels(comparison, workloads, note, {})
     for axes, workload in zip(panels, workloads, strict=True):
         curves = comparison.curves[comparison.curves["workload"] == workload]

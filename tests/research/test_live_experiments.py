@@ -79,7 +79,7 @@ def test_a_live_comparison_scores_each_search_by_its_own_confirmed_finalists(scr
     study = comparison.study({"twice": result}, Path())
     assert study.scores["optimum"].tolist() == pytest.approx([0.5, 1], rel=0.1)
     assert "The sign test's p" in tables(study)["ranks"].caption
-    assert "not confirmed" in figures(study)["convergence"].legends[0].get_title().get_text()
+    assert "unconfirmed" in figures(study)["convergence"].legends[0].get_title().get_text()
     with pytest.raises(ciq.CiqError, match="another --out"):
         contest.load(path, settings | {"seeds": 2})
 

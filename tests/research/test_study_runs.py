@@ -12,7 +12,10 @@ from pymoo.operators.mutation.pm import PM
 
 import ciq
 from ciq.cli.study_file import read_study
+from ciq.core.objective import as_objectives
 from ciq.studies import cells, output
+from ciq.studies.cells import Cell, Subject
+from ciq.studies.comparison import Comparison
 from ciq.studies.fingerprint import fingerprint
 from ciq.studies.tables import Table
 
@@ -135,6 +138,18 @@ def test_live_workloads_are_tuned_and_judged_by_their_confirmed_fronts(compare):
     bests = [ciq.load(run).front.cost[0] for run in sorted(study.path.glob("runs/line/*/*/"))]
     assert study.scores.optimum.tolist() == pytest.approx([min(bests) / best for best in bests])
     assert study.curves.seconds.min() > 0
+
+
+def test_lucky_live_readings_do_not_lift_a_curve_above_one():
+    def cell(readings, confirmed):
+        rest = {"seconds": None, "ended": "", "wall_seconds": 0}
+        return Cell(readings=readings, truths=readings, front=[[confirmed]], **rest)
+
+    cells = {("w", "a", 0): cell([[8.0], None, [2.0]], 5.0), ("w", "b", 0): cell([[4.0]], 10.0)}
+    subject = Subject("w", None, as_objectives("cost"), False, "", None)
+    study = Comparison(Path(), {"w": subject}, cells, 3)
+    assert study.scores.optimum.tolist() == [1, 0.5]
+    assert study.curves.optimum.tolist() == [0.25, 0.25, 1, 0.5, 0.5, 0.5]
 
 
 def test_a_search_that_finds_nothing_scores_nothing(compare):
