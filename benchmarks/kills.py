@@ -22,7 +22,7 @@ from pathlib import Path
 import ciq
 
 BUDGET, WORKERS = 300, 2
-ALGORITHMS = ("nsga2", "ga", "random")
+ALGORITHMS = ("surrogate", "nsga2", "ga", "random")
 WORKLOAD = """
 import time
 import ciq

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import time
 from collections import Counter
 from importlib import import_module
 from typing import Any
@@ -10,6 +11,7 @@ from pymoo.core.algorithm import Algorithm
 from pymoo.core.termination import NoTermination
 
 from ciq.core.errors import CiqError, unknown
+from ciq.execution.futures import OutOfTime
 from ciq.search.ga import PoolCullGA
 from ciq.search.ledger import BudgetSpent, Ledger
 from ciq.search.listing import ListedEvaluator
@@ -89,6 +91,8 @@ def run(algorithm: Algorithm, problem: TuningProblem, seed: int, budget: int) ->
     stalled, checked = 0, False
     with contextlib.suppress(BudgetSpent):
         while len(ledger) < min(budget, size) and stalled < _STALLED:
+            if time.monotonic() > problem._pipeline.deadline:
+                raise OutOfTime  # A resume's recorded trials never reach the pipeline.
             before = len(ledger)
             try:
                 algorithm.next()

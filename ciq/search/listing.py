@@ -12,9 +12,11 @@ from ciq.core.space import Control, Genes, Space
 
 
 def places(control: Control) -> NDArray[np.int64]:
-    """For each choice, its place among the control's numbers in order; -1 if it is no number."""
+    """For each choice, its place among the control's numbers in order; -1 if it is not real."""
     choices = control.choices
-    numeric = [i for i, value in enumerate(choices) if np.issubdtype(type(value), np.number)]
+    kinds = set(map(type, choices))
+    real = {k for k in kinds if np.issubdtype(k, np.integer) or np.issubdtype(k, np.floating)}
+    numeric = [i for i, value in enumerate(choices) if type(value) in real]
     found = np.full(len(choices), -1)
     found[sorted(numeric, key=choices.__getitem__)] = range(len(numeric))
     return found

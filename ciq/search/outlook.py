@@ -17,19 +17,23 @@ _MAIN = 0.35  # The share of directions that look at the first objective alone.
 _MARGIN = 0.1
 _GAP_QUANTILE, _LEAST_GAP = 0.3, 0.3
 _PROBES = 24
+_USUAL, _LARGEST = 1e100, 1e150  # The most that a value counts for, if the best is of usual size.
+_FARTHEST = 1e9  # The most gaps that a value counts as behind the best.
 
 
 class Outlook:
     """The scale on which `values` are modelled, and `count` directions in which to judge."""
 
     def __init__(self, values: Matrix, count: int, rng: np.random.Generator) -> None:
+        # A penalty such as the largest float must not round the good values to zero.
+        values = np.minimum(values, np.where(abs(values.min(axis=0)) < _USUAL, _LARGEST, np.inf))
         largest = abs(values).max(axis=0)
         values = values / np.where(largest > 0, largest, 1)
         self._best = values.min(axis=0)
         behind = values - self._best
         gaps = [np.quantile(b[b > 0], _GAP_QUANTILE) if b.any() else 1.0 for b in behind.T]
         self._gap = np.maximum(gaps, _LEAST_GAP * abs(self._best))
-        self.targets = np.log1p(behind / self._gap)
+        self.targets = np.log1p(np.minimum(behind, _FARTHEST * self._gap) / self._gap)
         """Logarithms, so that very slow candidates do not drown the differences among good ones."""
 
         worst = values[non_dominated(values)].max(axis=0)

@@ -69,7 +69,7 @@ def test_the_model_learns_a_product_of_two_sizes_from_few_trials(rng):
     assert np.median(abs(model.predict(points)[0] - truth(asked))) < 0.05
 
 
-@pytest.mark.parametrize("odd", [0, -1, "a", True, np.inf, np.nan])
+@pytest.mark.parametrize("odd", [0, -1, "a", True, 1j, np.inf, np.nan])
 def test_only_sizes_have_products(odd):
     sizes = [parameter("x", [1, 2, 10**400]), parameter("y", np.array([0.5, 1, 2]))]
     space = Space((*sizes, parameter("z", [2, 4, odd]), option("u", [1, 2, 4], "loops", 1)))
@@ -124,6 +124,17 @@ def test_it_grows_bolder_while_it_stalls_at_any_scale(scale, monkeypatch):
     trials, searcher = search(ciq.Replay("flat.csv", "cost"), "surrogate", 60)
     assert (len(trials), len(searcher._known)) == (60, 20)
     assert searcher._boldness == pytest.approx(surrogate._BOLDNESS * surrogate._BOLDER**2)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("good", [1e-200, 1e-20, 1, -1, 1e120])
+def test_a_huge_penalty_leaves_the_good_values_apart(good, rng):
+    values = np.array([*sorted(good * np.arange(1, 10)), np.finfo(float).max], float)[:, None]
+    outlook = Outlook(values, 48, rng)
+    assert np.isfinite(outlook.targets).all() and outlook.targets.max() < 21
+    assert outlook.targets[-1] == outlook.targets.max()
+    if good != 1e-200:
+        assert outlook.order(list(outlook.targets.T)).tolist() == list(range(10))
 
 
 def test_a_long_stall_keeps_trying_near_the_best_and_does_not_stay_bold():

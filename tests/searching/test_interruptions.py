@@ -24,6 +24,7 @@ from search_support import (
 import ciq
 from ciq.cli.common import load_workload
 from ciq.controls.acf import Acf
+from ciq.search.surrogate import Surrogate
 from ciq.stopping import time_limited
 
 WORKLOAD = """
@@ -167,6 +168,16 @@ def test_a_time_limit_ends_the_search_in_time_to_confirm():
         tune(ciq.Function(fn, SPACE), "random", budget=300, out=out) for out in ("run", "other")
     )
     assert course(resumed).equals(course(unbroken)) and resumed._record.state == "finished"
+
+
+def test_a_time_limit_ends_the_replay_of_a_resume_and_loses_nothing(monkeypatch):
+    workload = ciq.Function(bowl, SPACE)
+    before = tune(workload, "surrogate", budget=40, out="run").trials
+    monkeypatch.setattr("ciq.stopping.SEARCH_SHARE", 0)
+    monkeypatch.setattr(Surrogate, "_propose", lambda self: pytest.fail("it thought on"))
+    run = tune(workload, "surrogate", budget=80, time_limit=600, out="run")
+    assert run.trials.equals(before) and run.front["confirmed"].all()
+    assert (run._record.state, run._record.ended) == ("stopped", "the time limit was reached")
 
 
 @pytest.mark.parametrize("default_hangs", [False, True])
