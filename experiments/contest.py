@@ -26,7 +26,7 @@ from ciq.core.files import write_whole
 from ciq.core.space import Config, Space
 from ciq.core.trial import Trial
 from ciq.search import algorithms
-from ciq.search.confirm import _distinct, _promising
+from ciq.search.finalists import distinct, promising
 from ciq.search.ledger import Ledger
 from ciq.search.rounds import ROUNDS, Contender, Referee
 from ciq.search.shrink import shrink
@@ -107,10 +107,9 @@ def confirm(
 def _finalists(
     problem: ciq.TuningProblem, most: int | None, entry: Entry, trials: list[Trial]
 ) -> list[Config]:
-    distinct, found = _distinct(trials), []
-    values = np.array([[t.outcome.values[o.name] for o in problem.objectives] for t in distinct])
-    for row in _promising(values)[:most]:
-        genes, code = distinct[row].genes, distinct[row].outcome.machine_code
+    codes, found = distinct(trials), []
+    for row in promising(problem._job, codes)[:most]:
+        genes, code = codes[row].genes, codes[row].outcome.machine_code
         if code and problem._job.built_objectives:  # A control that does nothing may cost time.
             genes = shrink(entry.space, genes, code, problem._pipeline.build_all)
         found.append(entry.space.config(genes))

@@ -1,10 +1,13 @@
 """Pareto fronts of rows that are to be minimised."""
 
+import moocore
 import numpy as np
 from numpy.typing import NDArray
 from pymoo.util.nds.non_dominated_sorting import NonDominatedSorting
 
 Matrix = NDArray[np.float64]
+
+_MARGIN = 0.1
 
 
 def non_dominated(values: Matrix) -> list[int]:
@@ -16,14 +19,20 @@ def non_dominated(values: Matrix) -> list[int]:
     return first[np.sort(front)].tolist()
 
 
-def spread_out(values: Matrix, chosen: list[int], rest: list[int], count: int) -> list[int]:
-    """Extend `chosen` to `count` rows, each time with the row of `rest` farthest from them.
+def fill_out(values: Matrix, chosen: list[int], count: int) -> list[int]:
+    """Extend `chosen` to `count` rows, each time with the row of the front that adds most to their
+    hypervolume. That is taken of logarithms, so that one extreme row does not squash the others."""
+    rows = chosen + [row for row in non_dominated(values) if row not in chosen]
+    points = np.column_stack([_relative(column) for column in values[rows].T])
+    volume = moocore.Hypervolume(points.max(axis=0) + _MARGIN)
+    taken, rest = list(range(len(chosen))), list(range(len(chosen), len(rows)))
+    while rest and len(taken) < count:
+        taken.append(rest.pop(int(np.argmax([volume(points[[*taken, at]]) for at in rest]))))
+    return [rows[at] for at in taken]
 
-    Distance is in ranks, so that one extreme row does not squash the others together.
-    """
-    chosen, rest = list(chosen), [row for row in rest if row not in chosen]
-    ranks = values.argsort(axis=0, kind="stable").argsort(axis=0, kind="stable")
-    while rest and len(chosen) < count:
-        gaps = np.linalg.norm(ranks[rest][:, None] - ranks[chosen][None], axis=2).min(axis=1)
-        chosen.append(rest.pop(int(gaps.argmax())))
-    return chosen
+
+def _relative(column: Matrix) -> Matrix:
+    """Values on a scale whose differences are relative ones, in the same order."""
+    if (column > 0).all() or (column < 0).all():
+        return np.sign(column) * np.log(abs(column))
+    return column / (abs(column).max() or 1)

@@ -105,6 +105,9 @@ class Job(ABC):
     built_objectives: frozenset[str] = frozenset()
     """The objectives that come from building and may be noisy, so that builds are repeated."""
 
+    guides: Mapping[str, str] = {}
+    """For a noisy objective, an exact value of each build that it mostly follows."""
+
     @abstractmethod
     def discover(self, build_all: BuildAll) -> Space:
         """The space to search. `build_all` builds probes in parallel."""

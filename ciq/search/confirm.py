@@ -12,18 +12,16 @@ from typing import Literal
 import numpy as np
 
 from ciq.analysis.intervals import ALPHA
-from ciq.analysis.pareto import Matrix, non_dominated, spread_out
+from ciq.analysis.pareto import non_dominated
 from ciq.core import conditions
 from ciq.core.errors import CiqError
 from ciq.core.objective import Objective
 from ciq.core.trial import Trial
+from ciq.search.finalists import FINALISTS, distinct, promising, readings
 from ciq.search.problem import TuningProblem
 from ciq.search.rounds import Contender, Referee
 from ciq.search.shrink import shrink
 
-FINALISTS = 10
-_FINALISTS_FOR_ONE = 6
-_BEST_IN_FIRST = 4
 _PASSES = 4
 
 Verdict = Literal["better", "tie", "worse"]
@@ -43,29 +41,26 @@ class Confirmation:
 def confirm(problem: TuningProblem, trials: Sequence[Trial]) -> Confirmation:
     job, space = problem._job, problem._space
     referee = Referee(job, space, problem._pipeline)
-    distinct = _distinct(trials)
-    values = np.array(
-        [[o.sign * trial.outcome.values[o.name] for o in job.objectives] for trial in distinct]
-    )
-    baseline = [row for row, trial in enumerate(distinct) if trial.genes == space.default]
+    codes = distinct(trials)
+    baseline = [row for row, trial in enumerate(codes) if trial.genes == space.default]
 
     def enter(rows: list[int]) -> list[Contender]:
-        contenders = _shrunk(problem, [distinct[row] for row in dict.fromkeys(baseline + rows)])
+        contenders = _shrunk(problem, [codes[row] for row in dict.fromkeys(baseline + rows)])
         referee.build(contenders)
         return contenders
 
     exact = False
     if not any(o.name in job.resolution for o in job.objectives):
         # Nothing is known to be noisy. If the front repeats to the last digit, it stands whole.
-        finalists = enter(non_dominated(values))
-        searched = {trial.number: trial.outcome.values for trial in distinct}
+        finalists = enter(non_dominated(readings(job, codes)))
+        searched = {trial.number: trial.outcome.values for trial in codes}
         exact = all(
             c.build and c.build.values.get(o.name) == searched[c.trial][o.name]
             for c in finalists
             for o in job.objectives
         )
     if not exact:
-        finalists = enter(_promising(values))
+        finalists = enter(promising(job, codes))
     referee.read(finalists, rebuild=not exact)
 
     default = finalists[0] if baseline else None
@@ -93,26 +88,6 @@ def verdict(
     if referee.beats(first, second, goal, alpha):
         return "better"
     return "worse" if referee.beats(second, first, goal, alpha) else "tie"
-
-
-def _distinct(trials: Sequence[Trial]) -> list[Trial]:
-    """The first working trial of each machine code."""
-    first: dict[object, Trial] = {}
-    for trial in trials:
-        if trial.ok:
-            first.setdefault(trial.outcome.machine_code or trial.number, trial)
-    return list(first.values())
-
-
-def _promising(values: Matrix) -> list[int]:
-    """The best few in the first objective, the best in each other, and a spread of the front."""
-    order = np.lexsort(values.T[::-1]).tolist()
-    if values.shape[1] == 1:
-        return order[:_FINALISTS_FOR_ONE]
-    front = non_dominated(values)
-    ends = [front[best] for best in values[front].argmin(axis=0)]
-    chosen = list(dict.fromkeys(order[:_BEST_IN_FIRST] + ends))
-    return spread_out(values, chosen, front, FINALISTS)
 
 
 def _shrunk(problem: TuningProblem, trials: list[Trial]) -> list[Contender]:

@@ -46,6 +46,7 @@ class KernelJob(Job):
         self.objectives = self._objectives(objectives, launched)
         self._timed = [o.name for o in self.objectives if o.name in ON_THE_GPU]
         self.built_objectives = frozenset(o.name for o in self.objectives) & {"compile_time"}
+        self.guides = {"compile_time": "code_bytes"}
         self.workers = len(os.sched_getaffinity(0))
         self._params = params
         self._base = {f"{PARAMETER}@{name}": values[0] for name, values in params.items()}

@@ -36,6 +36,7 @@ def confirmed(truths, noise, rng, resolution=0.0):
         objectives=as_objectives(names),
         resolution=dict.fromkeys(names, resolution),
         built_objectives=frozenset(),
+        guides={},
         needs_default=True,
     )
     space = Space((parameter("x", range(len(truths))),))
