@@ -12,9 +12,11 @@ from ciq.toolchain.locate import installed
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 
-@pytest.mark.parametrize("kernel", ["hgemm_wmma", "nbody", "rmsnorm"])
-def test_a_published_front_opens_and_its_best_point_rebuilds(kernel):
-    run = ciq.load(BENCHMARKS / "results" / "fronts" / kernel)
+@pytest.mark.parametrize(
+    "folder", ["fronts/hgemm_wmma", "fronts/nbody", "fronts/rmsnorm", "default_search/rmsnorm"]
+)
+def test_a_published_front_opens_and_its_best_point_rebuilds(folder):
+    run, kernel = ciq.load(BENCHMARKS / "results" / folder), Path(folder).name
     assert len(run.trials) == 488
     acfs = [Acf.read(Path(path)) for path in run.front["acf"]]
     assert [acf.measurements["runtime"].value for acf in acfs] == list(run.front["runtime"])

@@ -2,6 +2,8 @@
 
 import gzip
 import importlib
+import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -110,3 +112,20 @@ def test_a_familys_winner_is_chosen_and_judged_by_different_readings(script):
     table = families.report({"k": result}, Path("worth"))
     assert "| all | 0.50 | 0.50 |" in table and "| loops alone | 4.00 | 4.00 |" in table
     assert "a card" in table and Path("worth/worth.pdf").stat().st_size
+
+
+def test_the_documented_live_table_follows_from_the_recorded_searches(script):
+    comparison = script("live_comparison")
+    files = {
+        k: ROOT / f"experiments/results/live_comparison/{k}.json"
+        for k in script("kernels").REFERENCE
+    }
+    results = {kernel: json.loads(path.read_text()) for kernel, path in files.items()}
+    medians = comparison.study(results, Path()).scores.groupby(["workload", "algorithm"])
+    medians = medians[["hypervolume", "optimum"]].median()
+    section = (ROOT / "docs/research.md").read_text().split("## Results live on a GPU")[1]
+    for kernel in results:
+        cells = re.search(rf"^\| {kernel} \|(.*)\|$", section, re.MULTILINE)[1].split("|")
+        documented = [float(cells[at]) for at in (1, 4, 2, 5)]
+        measured = medians.loc[kernel].loc[["nsga2", "surrogate"]].to_numpy().ravel()
+        assert documented == pytest.approx(measured, abs=5e-4)
