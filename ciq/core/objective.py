@@ -69,6 +69,10 @@ def show_number(value: float) -> str:
     return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
+def show_ratio(value: float) -> str:
+    return f"{value:.3f}" if 1e-3 <= value < 1e6 else f"{value:.3g}"
+
+
 def show(value: float, unit: str) -> str:
     scale, shown = display_unit(unit, value)
     return f"{show_number(value / scale)} {shown}".rstrip()

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ciq.controls.acf import Measurement
-from ciq.core.objective import Objective, display_unit, show, show_number
+from ciq.core.objective import Objective, display_unit, show, show_number, show_ratio
 from ciq.runs.record import Finalist
 from ciq.runs.run import Run
 
@@ -110,9 +110,10 @@ def _cell(m: Measurement, scale: float, is_default: bool) -> Text:
         value, half = _with_interval(m.value / scale, (m.high - m.low) / 2 / scale)
         cell = Text.assemble(value, (f" ±{half}", "dim"))
     if m.ratio and not is_default:
-        cell.append(f"\n{m.ratio.value:.3f}x", style=_COLOURS.get(m.verdict or "", ""))
+        cell.append(f"\n{show_ratio(m.ratio.value)}x", style=_COLOURS.get(m.verdict or "", ""))
         if m.ratio.high > m.ratio.low:
-            cell.append(f" ±{max((m.ratio.high - m.ratio.low) / 2, 0.001):.3f}", style="dim")
+            spread = max((m.ratio.high - m.ratio.low) / 2, 0.001)
+            cell.append(f" ±{show_ratio(spread)}", style="dim")
             cell.append(" tie" if m.verdict == "tie" else "")
     return cell
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from ciq.analysis.intervals import ALPHA
+from ciq.analysis.intervals import ALPHA, median
 from ciq.analysis.pareto import non_dominated
 from ciq.core import conditions
 from ciq.core.errors import CiqError
@@ -118,7 +118,7 @@ def _front(
     """
 
     def scores(contender: Contender) -> list[float]:
-        return [goal.sign * float(np.median(contender.readings[goal.name])) for goal in goals]
+        return [goal.sign * median(contender.readings[goal.name]) for goal in goals]
 
     def adds_to(contender: Contender, other: Contender) -> bool:
         return any(referee.beats(contender, other, goal, alpha) for goal in goals)

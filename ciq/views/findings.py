@@ -12,7 +12,14 @@ import numpy as np
 from ciq.analysis.pareto import Matrix
 from ciq.controls.acf import Measurement
 from ciq.core.errors import CiqError, unknown
-from ciq.core.objective import Objective, Objectives, as_objectives, display_unit, show_number
+from ciq.core.objective import (
+    Objective,
+    Objectives,
+    as_objectives,
+    display_unit,
+    show_number,
+    show_ratio,
+)
 from ciq.core.space import DEFAULT
 from ciq.runs.journal import Row
 from ciq.runs.record import ControlRecord, Finalist
@@ -78,7 +85,8 @@ class Point:
                 line += f" ±{(m.high - m.low) / 2 / scale:.2g}"
             line += f" {printable(unit)}".rstrip()
             if m and m.ratio and not self._is_default:
-                line += f", {m.ratio.value:.3f}x the default" + ", a tie" * (m.verdict == "tie")
+                line += f", {show_ratio(m.ratio.value)}x the default"
+                line += ", a tie" * (m.verdict == "tie")
             lines.append(line)
         shown = list(self.controls.items())[:_MOST_CONTROLS]
         lines += [f"  {printable(name)} = {printable(value)}" for name, value in shown]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from importlib.resources import files
 from xml.etree.ElementTree import Element
 
-from ciq.core.objective import Objective, display_unit, show_number
+from ciq.core.objective import Objective, display_unit, show_number, show_ratio
 from ciq.runs import summary
 from ciq.views.findings import Findings, Point, printable, short_path
 from ciq.views.markup import Content, dumps, table, tag
@@ -126,7 +126,8 @@ def _cell(point: Point, name: str, scale: float) -> Element:
     if m and m.high > m.low:
         parts.append(tag("span", f" ±{(m.high - m.low) / 2 / scale:.2g}", class_="faint"))
     if m and m.ratio and not point._is_default:
-        text = f"{m.ratio.value:.3f}x" + " tie" * (m.verdict == "tie")
-        hint = f"{m.ratio.low:.3f} to {m.ratio.high:.3f}" + f", {m.verdict}" * bool(m.verdict)
+        text = f"{show_ratio(m.ratio.value)}x" + " tie" * (m.verdict == "tie")
+        hint = f"{show_ratio(m.ratio.low)} to {show_ratio(m.ratio.high)}"
+        hint += f", {m.verdict}" * bool(m.verdict)
         parts += [" ", tag("span", text, class_=f"ratio {m.verdict or ''}", title=hint)]
     return tag("span", *parts, class_="figure")

@@ -1,11 +1,11 @@
 """The exclusive stage of a Command: running a built program, checking it, and timing it."""
 
-import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ciq.analysis.intervals import median
 from ciq.core.errors import TrialError, describe
 from ciq.core.workload import Build
 from ciq.measure.energy import SpanMeter
@@ -111,4 +111,4 @@ class Runner:
 
 
 def _medians(readings: list[dict[str, float]]) -> dict[str, float]:
-    return {name: statistics.median(values[name] for values in readings) for name in readings[0]}
+    return {name: median([values[name] for values in readings]) for name in readings[0]}
