@@ -128,7 +128,7 @@ class Directory:
         if listed := differences(old, self.record):
             raise CiqError(
                 f"{self.folder} holds another search, which differs in: {listed}; "
-                "choose another folder for this one"
+                "repeat its settings to resume it, or choose another folder for this one"
             )
         self.record = old
         # A control's name holds a line number, which a new comment may have changed.
