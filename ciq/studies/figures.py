@@ -15,6 +15,7 @@ from ciq.analysis.intervals import ALPHA
 from ciq.analysis.pareto import Matrix, non_dominated
 from ciq.core.objective import display_unit
 from ciq.studies.comparison import MAIN, Comparison, quartiles
+from ciq.views.marks import HUGE
 
 STYLE: dict[Any, Any] = {
     "font.size": 8,
@@ -131,12 +132,12 @@ def _attainment(comparison: Comparison, workloads: list[str]) -> Figure:
         goals = comparison._subjects[workload].objectives[:2]
         signs = np.array([goal.sign for goal in goals])
         front = comparison._yardsticks[workload].front[:, :2]
-        front = front[non_dominated(front)] * signs
+        front = front[non_dominated(front)].clip(-HUGE, HUGE) * signs
         units = [display_unit(g.unit, np.median(v)) for g, v in zip(goals, front.T, strict=True)]
         scales = np.array([scale for scale, _ in units])
-        own = medians[medians["workload"] == workload]
+        own = medians[medians["workload"] == workload].set_index("algorithm")[["first", "second"]]
         surfaces = [
-            own.loc[own["algorithm"] == algorithm, ["first", "second"]].to_numpy(float) / scales
+            own[own.index == algorithm].to_numpy(float).clip(-HUGE, HUGE) / scales
             for algorithm in comparison._algorithms
         ]
         shown = np.vstack([front / scales, *surfaces])

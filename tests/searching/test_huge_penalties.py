@@ -3,6 +3,7 @@
 import math
 import random
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -19,9 +20,17 @@ FLOATS = st.floats(allow_nan=False, allow_infinity=False)
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
+def penalised(config):
+    x = config["x"]
+    return (LARGEST, 0.5) if x > 8 else (2 + x + random.random() / 100, 20 - x)
+
+
+def workload(fn, objectives):
+    return ciq.Function(fn, space={"x": range(12)}, objectives=objectives)
+
+
 def tune(fn, objectives):
-    workload = ciq.Function(fn, space={"x": range(12)}, objectives=objectives)
-    return ciq.tune(workload, workers=1, progress=False, out="run")
+    return ciq.tune(workload(fn, objectives), workers=1, progress=False, out="run")
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -35,15 +44,17 @@ def test_a_noisy_result_beats_a_penalised_default(sign):
 
 
 def test_a_penalised_point_displaces_no_other_and_is_shown():
-    def fn(config):
-        x = config["x"]
-        return (LARGEST, 0.5) if x > 8 else (2 + x + random.random() / 100, 20 - x)
-
-    front = tune(fn, ["a", "b"]).front
+    front = tune(penalised, ["a", "b"]).front
     assert front["b"].tolist() == [*range(20, 11, -1), 0.5]
     assert front["a"].iloc[-1] == LARGEST
     assert "e+307x" in CliRunner().invoke(app, ["show", "run"]).output
     assert CliRunner().invoke(app, ["report", "run"], catch_exceptions=False).exit_code == 0
+
+
+def test_a_study_draws_a_front_with_a_penalised_point():
+    workloads = {"w": workload(penalised, ["a", "b"])}
+    ciq.compare(workloads, ["random"], seeds=1, budget=12, workers=1, out="study")
+    assert Path("study/figures/attainment.png").stat().st_size
 
 
 @given(st.lists(st.tuples(FLOATS, FLOATS), min_size=2, max_size=12))
