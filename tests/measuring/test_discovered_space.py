@@ -72,6 +72,12 @@ def test_two_hot_loops_among_two_hundred_keep_their_share_of_the_search():
     assert changed[:, 2:].sum() > 100
 
 
+def test_a_kernels_trials_hold_the_value_that_steadies_their_compile_times():
+    with problem_of("__global__ void k(float* x) { x[0] = 1; }", families=()) as problem:
+        [build] = problem._pipeline.build_all([problem._space.config(problem._space.default)])
+        assert build.values[problem._job.guides["compile_time"]] == build.values["code_bytes"] > 0
+
+
 def test_controls_that_do_nothing_are_left_out():
     Path("k.cu").write_text(
         """extern "C" __global__ void k(int* x, int n) {
