@@ -25,3 +25,9 @@ def test_a_published_front_opens_and_its_best_point_rebuilds(folder):
     rebuilt = rebuild(acfs[0], BENCHMARKS / "kernels" / f"{kernel}.cu")
     assert rebuilt.exact or "was tuned with nvcc 13.0.88" in rebuilt.warnings[0]
     assert rebuilt.tuned.machine_code != rebuilt.default.machine_code
+
+
+def test_the_published_search_at_the_power_limit_opens():
+    run = ciq.load(BENCHMARKS / "results/default_search/flash_attention")
+    assert run.front["energy_ratio"].max() < 1
+    assert any("80 of 80 confirming readings" in note for note in run._record.notes)
