@@ -73,7 +73,7 @@ def main() -> None:
     command.add_argument("--objectives", nargs="+", default=["runtime", "compile_time"])
     command.add_argument("--budget", type=int, default=150)
     command.add_argument("--seeds", type=int, default=10)
-    command.add_argument("--rounds", type=int, default=ROUNDS, help="of confirming on the GPU")
+    command.add_argument("--rounds", type=int, default=ROUNDS, help="of confirming a new file")
     command.add_argument("--out", type=Path, default=kernels.RESULTS / "live_comparison")
     command.add_argument("--study", type=Path, default=Path("runs/live-comparison"))
     options = command.parse_args()

@@ -114,18 +114,24 @@ def test_a_familys_winner_is_chosen_and_judged_by_different_readings(script):
     assert "a card" in table and Path("worth/worth.pdf").stat().st_size
 
 
-def test_the_documented_live_table_follows_from_the_recorded_searches(script):
-    comparison = script("live_comparison")
-    files = {
-        k: ROOT / f"experiments/results/live_comparison/{k}.json"
-        for k in script("kernels").REFERENCE
-    }
-    results = {kernel: json.loads(path.read_text()) for kernel, path in files.items()}
-    medians = comparison.study(results, Path()).scores.groupby(["workload", "algorithm"])
-    medians = medians[["hypervolume", "optimum"]].median()
-    section = (ROOT / "docs/research.md").read_text().split("## Results live on a GPU")[1]
+@pytest.mark.parametrize(
+    ("folder", "heading", "indicators", "columns"),
+    [
+        ("live_comparison", "live on a GPU", ["hypervolume", "optimum"], (1, 4, 2, 5)),
+        ("compiling", "on real kernels, by compiling alone", ["hypervolume"], (0, 1)),
+    ],
+)
+def test_a_documented_table_follows_from_the_recorded_searches(
+    script, folder, heading, indicators, columns
+):
+    files = (ROOT / "experiments/results" / folder).glob("*.json")
+    results = {path.stem: json.loads(path.read_text()) for path in files}
+    assert len(results) == 3
+    scores = script("live_comparison").study(results, Path()).scores
+    medians = scores.groupby(["workload", "algorithm"])[indicators].median()
+    section = (ROOT / "docs/research.md").read_text().split(f"## Results {heading}")[1]
     for kernel in results:
         cells = re.search(rf"^\| {kernel} \|(.*)\|$", section, re.MULTILINE)[1].split("|")
-        documented = [float(cells[at]) for at in (1, 4, 2, 5)]
+        documented = [float(cells[at]) for at in columns]
         measured = medians.loc[kernel].loc[["nsga2", "surrogate"]].to_numpy().ravel()
         assert documented == pytest.approx(measured, abs=5e-4)
