@@ -7,6 +7,7 @@ H100's, its energy counter steps every 100 ms, and takes 3 ms to read.
 import bisect
 import os
 import re
+import struct
 import time
 from dataclasses import dataclass, replace
 
@@ -43,6 +44,7 @@ class FakeDevice:
         self.clock = 0.0137
         self.times, self.joules = [0.0], [0.0]  # The ends of the work so far.
         self.recording = None
+        self.tilings = []
 
     def allocate(self, size):
         address, self.top = self.top, self.top + size + 512 - size % 512
@@ -105,6 +107,18 @@ class FakeDevice:
             self.occupy(kernel.seconds * (share or 1), KERNEL_WATTS)
 
         self.enqueue(action)
+
+    def tensor_map(self, address, tiling):
+        self.tilings.append(tiling)
+        return struct.pack("<QQ112x", len(self.tilings) - 1, address)
+
+    def mapped(self, tensor_map, dtype):
+        """The array that a tensor map describes, and its box."""
+        number, address = struct.unpack("<QQ112x", tensor_map)
+        tiling = self.tilings[number]
+        size = np.dot(np.subtract(tiling.shape, 1), tiling.strides) + tiling.strides[-1]
+        raw = self.view(address, size)
+        return np.ndarray(tiling.shape, dtype, raw, strides=tiling.strides), tiling.box
 
     def capture(self, enqueue):
         self.recording = actions = []

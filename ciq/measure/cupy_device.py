@@ -17,6 +17,7 @@ from ciq.core.errors import CiqError, TrialError
 from ciq.measure import comparer
 from ciq.measure.device import Comparison, Mismatch
 from ciq.measure.launch import Launch
+from ciq.measure.tensor_maps import Tiling, encode
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -149,6 +150,9 @@ class CupyDevice:
         else:
             shape = (*launch.grid, *launch.block, launch.shared_bytes)
             driver.launchKernel(kernel, *shape, self._stream.ptr, ctypes.addressof(pointers), 0)
+
+    def tensor_map(self, address: int, tiling: Tiling) -> bytes:
+        return encode(address, tiling)
 
     @_guarded
     def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ciq.measure.launch import Launch
+from ciq.measure.tensor_maps import Tiling
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,9 @@ class Device(Protocol):
         """A kernel, with its module's variables set. It takes the place of the one before."""
 
     def launch(self, kernel: Any, launch: Launch) -> None: ...
+
+    def tensor_map(self, address: int, tiling: Tiling) -> bytes:
+        """The `CUtensorMap` of an array."""
 
     def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
         """Record what `enqueue` does as a graph. Returns the function that launches it."""
