@@ -28,15 +28,17 @@ from common import HERE, print_table, save
 from ciq.analysis.intervals import estimate, median, ratio
 from ciq.capture import library
 from ciq.capture.folder import Capture
-from ciq.capture.plan import Guards, Swap, environment, write_plan
+from ciq.capture.plan import Guards, Swap, encode
 from ciq.measure.hardware import find_gpu
+from ciq.shipping.run import environment
 from ciq.toolchain.locate import installed
 
 SOURCES = HERE / "interposed"
 CIQ = [sys.executable, "-m", "ciq"]
 LEAST_PAIRS = 3
 # As a specialised kernel has them: both integers, the pointer's alignment and the shape.
-GUARDS = Guards({8: struct.pack("ii", 1, 64)}, {0: 16}, (1, 1, 1), (64, 1, 1), 0)
+VALUES = {8 + at: (0xFF, byte) for at, byte in enumerate(struct.pack("ii", 1, 64))}
+GUARDS = Guards(VALUES | {0: (15, 0)}, (1, 1, 1), (64, 1, 1), 0)
 
 Readings = dict[str, float]
 Row = dict[str, Any]
@@ -66,7 +68,8 @@ def build(folder: Path, arch: str) -> list[Path]:
         run([*nvcc, "-cubin", ptx, "-o", cubin])
         for other in others:
             other.result()
-    write_plan(folder / "plan", [Swap("scale", ptx.read_bytes(), arch, cubin.read_bytes(), GUARDS)])
+    swap = Swap("scale", ptx.read_bytes(), arch, cubin.read_bytes(), GUARDS)
+    (folder / "plan").write_bytes(encode(swap))
     return [program, ptx]
 
 
@@ -99,7 +102,7 @@ def row(what: str, unit: str, target: float | None, plain: list[float], with_: l
 
 
 def launch_costs(program: list[Path], plan: Path) -> list[Row]:
-    _, done = run([*program, "launches"], environment(plan))
+    _, done = run([*program, "launches"], environment([plan]))
     # The program makes as many launches that meet the guards as that miss them.
     if not re.search(r"swapped in (\d+) launches and 0 graph nodes; \1 did not", done.stderr):
         sys.exit(f"the launches did not go as planned: {done.stderr}")

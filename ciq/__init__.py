@@ -8,6 +8,7 @@ from ciq.core.version import __version__ as __version__
 if TYPE_CHECKING:
     from ciq.core.errors import CiqError as CiqError
     from ciq.core.objective import Objective as Objective
+    from ciq.kernels.captured.kernel import CapturedKernel as CapturedKernel
     from ciq.kernels.cuda.description import Shape as Shape
     from ciq.kernels.cuda.kernel import CudaKernel as CudaKernel
     from ciq.kernels.triton.kernel import TritonKernel as TritonKernel
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 # Names are imported on first use, so that the command line and the workers start quickly.
 _HOMES = {
     "At": "measure.pointers",
+    "CapturedKernel": "kernels.captured.kernel",
     "CiqError": "core.errors",
     "Command": "workloads.command",
     "CudaKernel": "kernels.cuda.kernel",

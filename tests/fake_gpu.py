@@ -1,6 +1,7 @@
 """A stand-in for the GPU and NVML, with a clock of its own.
 
-It runs a NumPy twin of each kernel in measure/*.cu and contracts/launches.cu. Like an
+It runs a NumPy twin of each kernel in measure/*.cu, contracts/launches.cu and
+capture/programs/kernels.cu. Like an
 H100's, its energy counter steps every 100 ms, and takes 3 ms to read.
 """
 
@@ -15,6 +16,7 @@ import numpy as np
 
 from ciq.core.errors import CiqError, TrialError
 from ciq.measure import comparer
+from ciq.measure.addresses import PAGE, covering
 from ciq.measure.device import Mismatch
 from ciq.measure.hardware import Gpu
 
@@ -39,7 +41,8 @@ class FakeDevice:
         self.slowness = slowness
         self.noise = noise
         self.rng = np.random.default_rng(seed)
-        self.memory = {}
+        self.memory, self.variables = {}, {}
+        self.mode = "right"  # Of a captured kernel's builds, which carry no marker.
         self.top = 1 << 20
         self.clock = 0.0137
         self.times, self.joules = [0.0], [0.0]  # The ends of the work so far.
@@ -53,6 +56,15 @@ class FakeDevice:
 
     def free(self, address):
         del self.memory[address]
+
+    def map(self, spans):
+        for address, size in covering(spans, PAGE):
+            self.memory[address] = np.zeros(size, np.uint8)
+
+    def variable(self, symbol):
+        if symbol not in self.variables:
+            self.variables[symbol] = self.allocate(4)
+        return self.variables[symbol]
 
     def view(self, address, count, dtype=np.uint8):
         size = count * np.dtype(dtype).itemsize
@@ -86,12 +98,15 @@ class FakeDevice:
         want = self.view(c.want, c.count, comparer.expected_type(c.kind))
         with np.errstate(all="ignore"):
             error = np.abs(got.astype(float) - want) / (c.atol + c.rtol * np.abs(want))
-            failed = np.flatnonzero((got != want) & ~(error <= 1))
+            alike = (got == want) | ((got != got) & (want != want) & c.nan_passes)
+            failed = np.flatnonzero(~alike & ~(error <= 1))
         worst = error[np.isfinite(error)].max(initial=0)
         return Mismatch(len(failed), int(failed[0]) if len(failed) else 0, float(worst))
 
     def load(self, cubin, entry, constants):
-        mode, work = re.search(rb"<(\w+),(\d+)>", cubin).groups()
+        self.variables = {}
+        unmarked = self.mode.encode() if cubin.startswith(b"\x7fELF") else b"right", 20000
+        mode, work = found.groups() if (found := re.search(rb"<(\w+),(\d+)>", cubin)) else unmarked
         seconds = int(work) * SECONDS_A_WORK * (1 + self.noise * self.rng.normal())
         return Kernel(entry, mode.decode(), seconds * self.slowness, constants)
 
@@ -201,6 +216,22 @@ class FakeDevice:
         n, back = launch.grid[0] * launch.block[0], 2 * int.from_bytes(back, "little")
         odd = self.view(int.from_bytes(odd, "little") - 4 * back, 2 * n - 1 + back, np.float32)
         self.floats(even, 2 * n - 1)[::2] = odd[: 2 * n - 1 : 2] + odd[back::2]
+
+    def integers(self, pointer, count):
+        return self.floats(pointer, count).view(np.int32)
+
+    def scale(self, kernel, launch, x, factor, n):
+        x = self.integers(x, int.from_bytes(n, "little"))
+        x[:] = x * int.from_bytes(factor, "little") + 1
+
+    def add_rows(self, kernel, launch, rows):
+        table = self.view(int.from_bytes(rows[8:16], "little"), rows[0], np.uint64)
+        sums, bias = self.integers(rows[16:], 129), self.view(self.variable("bias"), 1, np.int32)
+        for row in table:
+            sums[:64] += self.integers(row.tobytes(), 64) + bias
+        sums[63] += kernel.mode == "wrong"
+        sums[128] += kernel.mode == "outside"
+        self.integers(row.tobytes(), 1)[0] += kernel.mode == "scribbles"
 
     def report(self, kernel, launch, out, tag):
         seen = (*launch.grid, *launch.block, launch.shared_bytes, *(launch.cluster or (1, 1, 1)))

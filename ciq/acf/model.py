@@ -137,6 +137,8 @@ class Acf(_Part):
     parameters: dict[str, Any] = {}
     promises: Promises = Promises()
     machine_code: Hash | None = None
+    swap: Hash | None = None
+    """The SHA-256 of the file beside it that `ciq run` applies. Such an ACF is for nothing else."""
     measurements: dict[str, Measurement] = {}
 
     @property

@@ -38,6 +38,11 @@ class Tuned(Named[CudaTarget]):
             )
         if not isinstance(acf.target, CudaTarget):
             raise CiqError(f"{name} is not the ACF of a CUDA kernel")
+        if acf.swap:
+            raise CiqError(
+                f"{name} is for ciq run, which tests each launch first; for a build, take the "
+                "run's ACF that ends in -build.acf.json"
+            )
         return cls(name, acf, acf.target)
 
 

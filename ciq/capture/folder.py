@@ -1,5 +1,6 @@
 """Reading a capture."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from ciq.capture.sources import CompileCommands
 from ciq.capture.store import Store
 from ciq.core.errors import CiqError
 from ciq.core.files import read_versioned, trying_to
-from ciq.ptx.names import resolve
+from ciq.ptx.names import completed, resolve
 
 INDEX = "capture.json"
 
@@ -23,9 +24,13 @@ class Capture:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        if not os.path.isfile(folder / INDEX):
+            reason = f"it has no {INDEX}" if os.path.isdir(folder) else "there is no such folder"
+            raise CiqError(f"{folder} is not a capture: {reason}")
         self.index = read_versioned(folder / INDEX, Index, "ciq-capture", VERSION, _MAX_JSON_BYTES)
         self._code = Store(folder / "code")
-        self._memory = Store(folder / "memory")
+        self.memory_folder = folder / "memory"
+        self._memory = Store(self.memory_folder)
         self.kernels: list[Kernel] = self.index.kernels
         """The hottest first."""
         if self.index.exit_status is None:
@@ -38,11 +43,19 @@ class Capture:
         """The GPU time of all kernels."""
         return sum(kernel.seconds or 0 for kernel in self.kernels)
 
-    def kernel(self, name: str) -> Kernel:
-        """By its symbol or its C++ name. If several modules have it, the hottest."""
+    def kernel(self, name: str | int | None) -> Kernel:
+        """By its symbol, a part of its C++ name, or its place from 1. If several modules have it,
+        the hottest. Without a name, the hottest that can be tuned, if any."""
         if not self.kernels:
             raise CiqError(f"{self.folder} holds no kernel: the program launched none")
-        symbol = resolve(name, dict.fromkeys(kernel.name for kernel in self.kernels))
+        if name is None:
+            return next((each for each in self.kernels if each.tunable_from), self.kernels[0])
+        if str(name).isdecimal():
+            if not 1 <= int(name) <= len(self.kernels):
+                raise CiqError(f"{self.folder} has kernels 1 to {len(self.kernels)}, not {name}")
+            return self.kernels[int(name) - 1]
+        symbols = dict.fromkeys(kernel.name for kernel in self.kernels)
+        symbol = resolve(completed(str(name), symbols), symbols)
         return next(kernel for kernel in self.kernels if kernel.name == symbol)
 
     def launch(self, sample: Sample) -> SavedLaunch:

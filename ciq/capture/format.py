@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 VERSION = 1
+CHUNK_BYTES = 4 << 20
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2})*$")]
@@ -68,9 +69,17 @@ class SavedLaunch(_Model):
     """The GPU time of the earlier launches in that record's tally."""
 
     @property
+    def memories(self) -> dict[int | str, Memory]:
+        """The buffers by address, and then the variables by symbol."""
+        return dict([*((each.address, each) for each in self.buffers), *self.variables.items()])
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        return [(each.address, each.size) for each in self.buffers]
+
+    @property
     def chunks(self) -> set[str]:
-        memory = [*self.buffers, *self.variables.values()]
-        return {chunk for each in memory for chunk in (*each.before, *each.after)}
+        return {chunk for each in self.memories.values() for chunk in (*each.before, *each.after)}
 
 
 class NvrtcInput(_Model):

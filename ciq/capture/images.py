@@ -58,7 +58,7 @@ def _is_ptx(image: bytes) -> bool:
 def ptx_texts(image: bytes) -> list[str]:
     if image.startswith(_ELF):
         return []
-    texts = [image] if _is_ptx(image) else _extract(image, "--extract-ptx")
+    texts = [image] if _is_ptx(image) else _extract(image, "--extract-ptx").values()
     return [text.rstrip(b"\0").decode(errors="replace") for text in texts]
 
 
@@ -78,11 +78,27 @@ def variables(image: bytes, ptx: str | None) -> list[str]:
     """The names of the module's `__device__` and `__constant__` variables."""
     if ptx:
         return [name for name in _VARIABLE.findall(ptx) if not name.startswith(_READ_ONLY)]
-    cubins = [image] if image.startswith(_ELF) else _extract(image, "--extract-elf")
-    return sorted({name for cubin in cubins for name in cubin_variables(cubin)})
+    every = (cubin for group in cubins(image, "").values() for cubin in group)
+    return sorted({name for cubin in every for name in _cubin_variables(cubin)})
 
 
-def cubin_variables(cubin: bytes) -> list[str]:
+def cubins(image: bytes, arch: str) -> dict[str, list[bytes]]:
+    """The image's machine code, by architecture. A bare cubin is taken to be for `arch`."""
+    if image.startswith(_ELF):
+        return {arch: [image]}
+    found: dict[str, list[bytes]] = {}
+    for name, cubin in {} if _is_ptx(image) else _extract(image, "--extract-elf").items():
+        found.setdefault(name.split(".")[-2], []).append(cubin)
+    return found
+
+
+def kernel_text(cubins: list[bytes], name: str) -> bytes | None:
+    """The bytes of a kernel's instructions, which are compared and never decoded."""
+    sections = (ELFFile(io.BytesIO(each)).get_section_by_name(f".text.{name}") for each in cubins)
+    return next((section.data() for section in sections if section), None)
+
+
+def _cubin_variables(cubin: bytes) -> list[str]:
     """Every named object that is not a function, shared memory or a kernel's parameters."""
     file = ELFFile(io.BytesIO(cubin))
     sections = {number: section.name for number, section in enumerate(file.iter_sections())}
@@ -101,7 +117,7 @@ def _cuobjdump() -> Tool | None:
     return max(installed("cuobjdump"), key=lambda tool: tool.release, default=None)
 
 
-def _extract(image: bytes, option: str) -> list[bytes]:
+def _extract(image: bytes, option: str) -> dict[str, bytes]:
     if not (cuobjdump := _cuobjdump()):
         raise CiqError("cuobjdump is missing: install nvidia-cuda-cuobjdump, or a CUDA toolkit")
     with tempfile.TemporaryDirectory() as name:
@@ -111,4 +127,5 @@ def _extract(image: bytes, option: str) -> list[bytes]:
             run([str(cuobjdump.path), option, "all", source.name], cwd=source.parent)
         except TrialError as error:
             raise CiqError(f"cuobjdump cannot open its binary: {error}") from None
-        return [file.read_bytes() for file in sorted(source.parent.iterdir()) if file != source]
+        files = (file for file in sorted(source.parent.iterdir()) if file != source)
+        return {file.name: file.read_bytes() for file in files}

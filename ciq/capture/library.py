@@ -9,9 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from ciq.core.errors import CiqError, TrialError, as_words
-from ciq.core.files import trying_to
 from ciq.core.hashing import digest
-from ciq.toolchain.process import run
 
 Kind = Literal["record", "swap"]
 
@@ -30,6 +28,9 @@ def build(kind: Kind, flags: Sequence[str] = ()) -> Path:
     key = digest(*command, *machine, *(file.read_bytes() for file in files))
     library = _cache() / f"{kind}-{key[:16]}.so"
     if not library.exists():
+        from ciq.core.files import trying_to  # Most starts of `ciq run` can skip these.
+        from ciq.toolchain.process import run
+
         sources = [str(file) for file in files if file.suffix == ".c"]
         with (
             trying_to("write to", library.parent),

@@ -9,11 +9,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ciq.capture.format import Attributes
+from ciq.capture.format import CHUNK_BYTES, Attributes
 from ciq.capture.records import c_string, read_record, shape_from
 from ciq.core.errors import CiqError
-
-CHUNK_BYTES = 4 << 20
 
 _DECLINE, _WAIT, _FIND, _VARIABLE, _READ, _RUN = range(1, 7)
 _OFFER = struct.Struct("=64sQ4I16i7I4x")

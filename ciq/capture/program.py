@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ciq.core.errors import CiqError
 
@@ -16,8 +16,11 @@ _FROM_KEYS = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
-def run_program(command: Sequence[str], variables: Mapping[str, str]) -> int:
-    """Its exit status, or minus the signal that ended it. It gets ciq's streams and signals."""
+def run_program(
+    command: Sequence[str], variables: Mapping[str, str], streams: Mapping[str, Any] | None = None
+) -> int:
+    """Its exit status, or minus the signal that ended it. It gets ciq's signals, and its streams
+    unless others are given, as Popen takes them."""
     process: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 
@@ -32,7 +35,8 @@ def run_program(command: Sequence[str], variables: Mapping[str, str]) -> int:
             if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup, which is inherited.
                 stack.callback(signal.signal, number, signal.signal(number, pass_on))
         try:
-            process = subprocess.Popen(command, env={**os.environ, **variables}, close_fds=False)
+            env = {**os.environ, **variables}
+            process = subprocess.Popen(command, env=env, close_fds=False, **(streams or {}))
         except OSError as error:
             raise CiqError(f"cannot run {command[0]}: {error.strerror}") from None
         for missed in early:

@@ -6,8 +6,9 @@ import shutil
 import socketserver
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import Path
+from typing import Any
 
 from ciq.capture import library
 from ciq.capture.folder import INDEX, Capture, kernels_so_far
@@ -31,13 +32,13 @@ def capture(
     *,
     compile_commands: Path | None = None,
     max_bytes: int = MAX_BYTES,
+    only: Set[str] | None = None,
+    streams: Mapping[str, Any] | None = None,
     preload: Path | None = None,
 ) -> Capture:
-    """Runs the program once. At most `max_bytes` of its GPU memory are kept, in the new folder."""
-    if not shutil.which(command[0]):
-        there = os.sep in command[0] and os.path.exists(command[0])
-        cause = "it is not an executable file" if there else "there is no such program"
-        raise CiqError(f"cannot run {command[0]}: {cause}")
+    """Runs the program once. At most `max_bytes` of its GPU memory are kept, in the new folder,
+    and `only` for the kernels with these symbols."""
+    require_program(command)
     commands = CompileCommands(compile_commands) if compile_commands else None
     variables = library.preloading(preload or library.build("record"))
     make_private_folder(out, _PARTS)
@@ -49,13 +50,13 @@ def capture(
     )
     write_private(folder / INDEX, index.model_dump_json(indent=1).encode())
     origins = Origins(folder / "raw", Store(folder / "code"), commands)
-    saver = Saver(folder, origins, max_bytes)
+    saver = Saver(folder, origins, max_bytes, only)
     with _listening(saver, folder / "raw") as address:
         variables["CIQ_CAPTURE"] = str(folder / "raw")
         variables["CIQ_CAPTURE_SOCKET"] = address
         variables["CUPY_CACHE_IN_MEMORY"] = "1"  # A kernel from CuPy's disk cache has no source.
         try:
-            status = run_program(command, variables)
+            status = run_program(command, variables, streams)
         except CiqError:  # It never started, so the folder can serve the next try.
             (folder / INDEX).unlink()
             for part in _PARTS:
@@ -66,6 +67,13 @@ def capture(
     write_private(folder / INDEX, index.model_dump_json(indent=1).encode())
     shutil.rmtree(folder / "raw", ignore_errors=True)
     return Capture(out)
+
+
+def require_program(command: Sequence[str]) -> None:
+    if not shutil.which(command[0]):
+        there = os.sep in command[0] and os.path.exists(command[0])
+        cause = "it is not an executable file" if there else "there is no such program"
+        raise CiqError(f"cannot run {command[0]}: {cause}")
 
 
 @contextlib.contextmanager

@@ -12,8 +12,9 @@ import numpy as np
 
 from ciq.capture.folder import Capture
 from ciq.capture.format import Kernel, Sample
-from ciq.capture.gpu import AddressError, RestoredLaunch
+from ciq.capture.gpu import RestoredLaunch
 from ciq.core.errors import CiqError
+from ciq.measure.addresses import AddressError
 
 _TRIES = 3  # Each process has its libraries at other addresses.
 _LIMIT_SECONDS = 300
@@ -79,7 +80,7 @@ def _main(folder: str, kernel_place: str, sample_place: str) -> Verdict:
         capture = Capture(Path(folder))
         kernel = capture.kernels[int(kernel_place)]
         return _replay(capture, kernel, kernel.samples[int(sample_place)])
-    except CiqError as error:
+    except (CiqError, AddressError) as error:
         return Verdict("no addresses" if isinstance(error, AddressError) else "failed", str(error))
 
 

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections import Counter
+from collections.abc import Set
 from pathlib import Path
 
 from ciq.capture.format import SavedLaunch
@@ -26,8 +27,9 @@ program's kernels have run."""
 class Saver:
     """Saves each kernel's first launch, since it may be the only one, and more of the hot ones."""
 
-    def __init__(self, folder: Path, origins: Origins, limit: int) -> None:
+    def __init__(self, folder: Path, origins: Origins, limit: int, only: Set[str] | None) -> None:
         self._folder = folder
+        self._only = only
         self._origins = origins
         self._limit = limit
         self._memory = Store(folder / "memory")
@@ -41,6 +43,9 @@ class Saver:
 
     def consider(self, paused: PausedLaunch) -> None:
         record = paused.record
+        if self._only is not None and record.name not in self._only:
+            self.failures[record.file] = "it is not among the hottest"
+            return paused.decline()
         if not self._limit or not (origin := self._origins.of(record)).code:
             return paused.decline()
         kernel = (record.name, origin.code.image)

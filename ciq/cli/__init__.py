@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import ciq
-from ciq.cli import capture, doctor, report, shipping, tune, verify
+from ciq.cli import capture, doctor, report, run, shipping, tune, verify
 from ciq.core.errors import CiqError
 
 _AS_GIVEN = {"allow_extra_args": True, "ignore_unknown_options": True}
@@ -23,7 +23,8 @@ for command in (tune.demo, tune.tune, report.show, verify.explain, verify.verify
     app.command()(command)
 app.command()(report.report)
 app.command()(tune.compare)
-app.command(context_settings={"allow_interspersed_args": False})(capture.capture)
+for wrapper in (capture.capture, run.run):
+    app.command(context_settings={"allow_interspersed_args": False})(wrapper)
 app.command()(shipping.export)
 for compiler in (shipping.nvcc, shipping.ptxas):
     app.command(context_settings=_AS_GIVEN, options_metavar="ARGUMENTS...")(compiler)

@@ -40,13 +40,13 @@ def capture(
         program, out, compile_commands=compile_commands, max_bytes=round(max_gb * 1e9)
     )
     if captured.kernels:
-        _print_kernels(captured, check)
+        print_kernels(captured, check)
     else:
         typer.echo("ciq: saw no kernel launch", err=True)
     exit_as(captured.index.exit_status or 0)
 
 
-def _print_kernels(captured: "Capture", check: bool) -> None:
+def print_kernels(captured: "Capture", check: bool) -> None:
     """On the standard error, since the standard output is the program's."""
     from rich.console import Console
     from rich.table import Column, Table

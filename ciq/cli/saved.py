@@ -10,6 +10,7 @@ from ciq.acf.model import Acf, FunctionTarget
 from ciq.cli.common import load_workload
 from ciq.core.errors import CiqError
 from ciq.core.objective import Objective
+from ciq.kernels.captured.kernel import CapturedKernel
 from ciq.kernels.cuda.kernel import CudaKernel
 from ciq.kernels.job import Kernel
 from ciq.measure import hardware
@@ -71,6 +72,8 @@ class Saved:
             if isinstance(workload, Kernel) and not isinstance(self.acf.target, FunctionTarget):
                 workload = workload.changed(arch=workload.description.arch or self.acf.target.arch)
             return workload
+        if settings := environment.get("captured"):
+            return CapturedKernel(**settings | {"capture": self.folder / settings["capture"]})
         if recipe := environment.get("recipe"):
             settings = recipe | {"source": self.folder / recipe["source"]}
             return CudaKernel(**settings, block=self.acf.promises.block).changed(cwd=self.cwd)

@@ -1,6 +1,7 @@
 """The commands that search: `ciq demo`, `ciq tune` and `ciq compare`."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from ciq.core.errors import CiqError
 
 DEMO = Path(__file__).with_name("demo_files") / "workload.py"
 _DEMO_BUDGET = 128
+_DEMO_SECONDS = 120
 
 Out = Annotated[Path | None, Option(help="The run directory. By default, a new one under runs/.")]
 Algorithm = Annotated[str, Option(help="surrogate, nsga2, nsga3, smsemoa, tpe, ga or random.")]
@@ -37,12 +39,21 @@ def demo(
     budget: Annotated[int, Option(help="Distinct configurations to try.")] = _DEMO_BUDGET,
     seed: Seed = 0,
     workers: Workers = None,
+    program: Annotated[
+        bool, Option("--program", help="Tune only the whole program, which needs a GPU and nvcc.")
+    ] = False,
 ) -> None:
-    """Tune a built-in RMSNorm kernel, with or without a GPU."""
+    """Tune a built-in RMSNorm kernel, with or without a GPU.
+
+    With a GPU and nvcc, and with no --out or --objectives, then tune a whole program.
+    """
     from ciq.kernels.job import BY_COMPILING
     from ciq.measure.hardware import find_gpu
 
     names = _split(objectives)
+    search = {"algorithm": algorithm, "budget": budget, "seed": seed}
+    if program:
+        return _demo_program(out, workers, search | {"objectives": names or ["runtime"]})
     try:
         find_gpu()
     except CiqError as error:
@@ -51,10 +62,36 @@ def demo(
             typer.echo(f"No GPU ({error}). Tuning with the real compiler for: {', '.join(names)}.")
     settings = {"objectives": names, "budget": budget, "seed": seed, "workers": workers}
     _tune(load_workload(DEMO), algorithm, out=out, **settings)
+    if out is None and names is None:
+        try:
+            _demo_program(None, workers, search | {"objectives": ["runtime"]})
+        except CiqError as error:
+            typer.echo(f"The demo of a whole program is left out: {error}")
+
+
+def _demo_program(out: Path | None, workers: int | None, search: dict[str, Any]) -> None:
+    from ciq.cli import demo_program, program
+    from ciq.runs.directory import make_folder, new_folder
+
+    demo_program.compile_command(Path())  # Before any folder is made.
+    folder = out or new_folder("program")
+    make_folder(folder)
+    built, runs = folder.absolute() / "program", folder / "runs"
+    demo_program.build(built)
+    typer.echo(f"\nciq tune --out {runs} --time-limit {_DEMO_SECONDS} -- {built}", err=True)
+    request = program.Request(runs, None, None, workers, _DEMO_SECONDS, {}, search)
+    program.tune_program([str(built)], None, request)
 
 
 def tune(
-    file: Annotated[Path, Argument(help="A .py file that defines `workload`, or a .cu or .ptx.")],
+    subject: Annotated[
+        list[str],
+        Argument(
+            metavar="FILE | CAPTURE | -- PROGRAM ARGS...",
+            help="A .py file that defines `workload`, a .cu or .ptx, a capture, or a command.",
+            show_default=False,
+        ),
+    ],
     out: Out = None,
     algorithm: Algorithm = "surrogate",
     objectives: Objectives = None,
@@ -72,13 +109,17 @@ def tune(
     ] = False,
     arch: Annotated[str | None, Option(help="Such as sm_90. By default, the GPU's.")] = None,
     kernel: Annotated[
-        str | None, Option(help="Which one of a .cu or .ptx: a part of its name, or its number.")
+        str | None, Option(help="Which one to tune: a part of its name, or its number.")
     ] = None,
+    top: Annotated[int | None, Option(help="How many of a program's kernels to tune.")] = None,
+    exact: Annotated[
+        bool, Option("--exact", help="A program's kernels must give the same bits, floats too.")
+    ] = False,
     flags: Annotated[str, Option(help="The base flags of a .cu or .ptx, as one string.")] = "",
     compile_commands: Annotated[
-        Path | None, Option(help="The build's compile_commands.json, for the flags of a .cu.")
+        Path | None, Option(help="The build's compile_commands.json, for its sources and flags.")
     ] = None,
-    assume: Annotated[list[str] | None, Option(help="no_alias or fast_math, for a .cu.")] = None,
+    assume: Annotated[list[str] | None, Option(help="Such as no_alias or fast_math.")] = None,
     whole_module: Annotated[
         bool,
         Option("--whole-module", help="Allow options that also change a file's other kernels."),
@@ -98,17 +139,39 @@ def tune(
         Option(metavar="NAME=VALUE", help="An objective's worst acceptable value, in s, J or B."),
     ] = None,
 ) -> None:
-    """Search a workload, and save its confirmed front as ACFs. The same command resumes."""
+    """Tune a program's hottest kernels, or one workload, and save the confirmed fronts as ACFs.
+
+    The same command resumes.
+    """
     from ciq.kernels.job import BY_COMPILING, ON_THE_GPU, Kernel
 
-    if file.is_dir():
-        raise CiqError(f"{file} is a folder; give a workload's file, and a run's folder as --out")
-    names = _split(objectives)
+    file, names = Path(subject[0]), _split(objectives)
     if compile_only and (wrong := [name for name in names or () if name in ON_THE_GPU]):
         raise CiqError(
             f"{wrong[0]} needs a GPU, but --compile-only runs nothing; "
             f"choose from: {', '.join(BY_COMPILING)}"
         )
+    names = names or (list(BY_COMPILING) if compile_only else None)
+    settings: dict[str, Any] = {"objectives": names, "budget": budget, "seed": seed}
+    settings |= {"timeout": timeout, "patience": patience, "limits": _limits(limits)}
+    settings |= {"start_from": list(map(_start, start_from or ())), "gpus": _gpus(gpus)}
+    is_capture = len(subject) == 1 and file.is_dir()
+    if is_capture or _is_command(subject, compile_only):
+        from ciq.cli import program
+
+        unfit = {"--flags": flags, "--arch": arch, "--whole-module": whole_module, "--alone": alone}
+        unfit |= {"--ray": ray, "--compile-only": compile_only and not is_capture}
+        unfit |= {"--compile-commands": bool(compile_commands) and is_capture}
+        if given := [name for name, value in unfit.items() if value]:
+            raise CiqError(f"{given[0]} is not for a {'capture' if is_capture else 'program'}")
+        checks = {"assume": _split(assume) or (), **({"rtol": 0, "atol": 0} if exact else {})}
+        settings |= {"algorithm": algorithm, "objectives": names or ["runtime"]}
+        request = program.Request(out, top, kernel, workers, time_limit, checks, settings)
+        if is_capture:
+            return program.tune_capture(file, request)
+        return program.tune_program(subject, compile_commands, request)
+    if top is not None or exact:
+        raise CiqError("--top and --exact are for a program or a capture")
     if file.suffix == ".py":
         if kernel or flags or assume or whole_module or alone:
             raise CiqError(
@@ -130,11 +193,7 @@ def tune(
                 f"{file} does not say how to launch its kernel: pass a .py file that defines "
                 "`workload`, or add --compile-only"
             )
-    names = names or (list(BY_COMPILING) if compile_only else None)
-    settings: dict[str, Any] = {"objectives": names, "budget": budget, "seed": seed}
-    settings |= {"timeout": timeout, "time_limit": time_limit, "patience": patience}
-    settings |= {"start_from": list(map(_start, start_from or ())), "limits": _limits(limits)}
-    _tune(workload, algorithm, out=out, gpus=_gpus(gpus), ray=ray, workers=workers, **settings)
+    _tune(workload, algorithm, out=out, ray=ray, workers=workers, time_limit=time_limit, **settings)
 
 
 def compare(
@@ -168,6 +227,14 @@ def _tune(workload: Any, algorithm: str, **settings: Any) -> None:
         typer.echo(": ".join(["Stopped", *getattr(signal, "__notes__", ())]), err=True)
         raise SystemExit(getattr(signal, "code", 130)) from None
     show(run.path)
+
+
+def _is_command(words: list[str], compile_only: bool) -> bool:
+    """One word is a command unless it could be a workload's file."""
+    file = Path(words[0])
+    if words[1:] or file.suffix in (".py", ".cu", ".cuh", ".ptx") or compile_only:
+        return bool(words[1:])
+    return bool(shutil.which(words[0])) or not file.exists()
 
 
 def _start(text: str) -> Any:

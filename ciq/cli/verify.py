@@ -39,6 +39,7 @@ def verify(
     Exit status: 0 if it holds, 1 if it is wrong or has lost its gain, 2 if it is stale.
     """
     from ciq.cli.saved import Saved, why_not_timed
+    from ciq.kernels.captured.kernel import CapturedKernel
     from ciq.kernels.job import ON_THE_GPU
     from ciq.tuning.fitting import fit
 
@@ -46,7 +47,7 @@ def verify(
     if source and (workload or saved.acf.target.kind != "cuda"):
         raise CiqError("a source file is for a CUDA kernel's ACF, in the place of --workload")
     subject, goal = None if source else saved.workload(workload), saved.objective(objective)
-    if saved.acf.target.kind == "cuda":
+    if saved.acf.target.kind == "cuda" and not isinstance(subject, CapturedKernel):
         _report(*_rebuild(saved, subject, source))
     elif subject is None:
         raise CiqError(_NO_WORKLOAD)

@@ -196,6 +196,18 @@ def _test(kind: str, path: str, value: Any) -> str:
     return f"((unsigned long long){path} & {bits}) == ({value % 2**64}ull & {bits})"
 
 
+def tested_bits(kind: str, value: Any, passed: int) -> int:
+    """A mask of an argument's bits. If `passed` meets the control's test, so does any value that
+    has the same bits there."""
+    if kind == ALIGN:
+        return int(value) - 1
+    if kind == VALUE and isinstance(value, str):
+        return int(value.removeprefix(_MULTIPLE)) - 1
+    if kind == NULL and passed:
+        return 1 << passed.bit_length() - 1
+    return -1
+
+
 def _is_read(argument: Argument, code: Code) -> bool:
     """False where the PTX shows that the kernel has no use for it."""
     name = slots(code.entry)[argument.position].name

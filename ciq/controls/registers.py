@@ -93,8 +93,18 @@ class RegistersFamily(Family):
 
 
 def most_threads(resources: Mapping[str, float]) -> int:
-    """The largest block that a kernel's registers allow. They are handed out in eights."""
-    return min(1024, _REGISTER_FILE // (math.ceil(resources["registers"] / 8) * 8) // 32 * 32)
+    """The largest block that a kernel's registers allow."""
+    return min(1024, _REGISTER_FILE // allotted(resources) // 32 * 32)
+
+
+def most_registers(threads: int) -> int:
+    """With which a block of so many threads can still be launched."""
+    return min(255, _REGISTER_FILE // threads // 8 * 8)
+
+
+def allotted(resources: Mapping[str, float]) -> int:
+    """Registers are handed out in eights."""
+    return math.ceil(resources["registers"] / 8) * 8
 
 
 def _uses(code: Code, *words: str) -> bool:

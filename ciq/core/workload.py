@@ -131,6 +131,10 @@ class Job(ABC):
         further settings with which it runs that code for the workload's own."""
         return {}
 
+    def for_a_build(self, config: Config, build: Build) -> Config:
+        """If a configuration is searched in a form that no build can ship, the nearest that can."""
+        return {}
+
     def seed(self, seed: int) -> None:  # noqa: B027
         """Take the seed of the search, for what the job itself leaves to chance."""
 

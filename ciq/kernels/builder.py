@@ -63,6 +63,8 @@ class KernelBuilder:
             code += f"+{digest(repr(launches))[:16]}"
         constants = dict(_constant(compiled.module, *item) for item in self.constants.items())
         runnable = Runnable(compiled.cubin, compiled.entry, launches, constants)
+        if config[PLAN].is_original:
+            code, runnable = f"{code}+original", replace(runnable, cubin=b"")
         return Build(compiled.values, code, runnable)
 
     def portable(self) -> "RemoteBuilder":

@@ -30,11 +30,13 @@ NO_ARCH = f"no GPU and no arch given: compiling for {ASSUMED_ARCH}"
 @dataclass(frozen=True)
 class Plan:
     """What some values of the user's parameters mean: a variant for the Language, the block if the
-    user has named it, and a launch for each shape."""
+    user has named it, and a launch for each shape. With `is_original`, the binary that a program
+    had is measured in the build's place."""
 
     variant: Any
     block: Dim3 | None
     launches: tuple[Launch, ...]
+    is_original: bool = False
 
 
 @dataclass(kw_only=True)

@@ -1,14 +1,17 @@
 """The memory's limit, as the rate of a copy, and the traffic that a launch's buffers imply."""
 
-from contextlib import ExitStack
+import ctypes
+from contextlib import ExitStack, suppress
 from itertools import pairwise
 
 from ciq.core.errors import CiqError
+from ciq.measure.addresses import Driver
 from ciq.measure.device import Device
 from ciq.measure.memory import Memory
 
 _CACHES = 8  # The size of the copy, in L2 caches.
 _WARM_UPS, _COPIES = 3, 6
+_MEMORY_CLOCK, _BUS_WIDTH = 36, 37  # cuda.h: CUdevice_attribute
 
 
 def copy_rate(device: Device, l2_bytes: int) -> float | None:
@@ -27,6 +30,17 @@ def copy_rate(device: Device, l2_bytes: int) -> float | None:
             marks.append(device.mark())
         device.wait(marks[-1])
         return 2 * size / min(device.between(*pair) for pair in pairwise(marks[_WARM_UPS - 1 :]))
+
+
+def peak_rate() -> float | None:
+    """The bytes a second that the first GPU's memory is built for, if the driver tells."""
+    kilohertz, bits = ctypes.c_int(), ctypes.c_int()
+    with suppress(CiqError):
+        call = Driver()
+        call("cuInit", 0)
+        call("cuDeviceGetAttribute", ctypes.byref(kilohertz), _MEMORY_CLOCK, 0)
+        call("cuDeviceGetAttribute", ctypes.byref(bits), _BUS_WIDTH, 0)
+    return 2 * 1000 * kilohertz.value * bits.value / 8 or None
 
 
 def traffic(memory: Memory) -> dict[str, int]:

@@ -16,6 +16,7 @@ from ciq.measure import bandwidth, timing
 from ciq.measure.arguments import Signature
 from ciq.measure.case import Case, Reference
 from ciq.measure.check import POISONS, Checker, Tolerance
+from ciq.measure.device import Device
 from ciq.measure.energy import Meter
 from ciq.measure.hardware import Gpu, selecting
 from ciq.measure.launch import Launch
@@ -63,6 +64,7 @@ class _Rig:
     case: Case
     memory: Memory
     checker: Checker
+    restoring: float
     best: float = math.inf
 
 
@@ -89,7 +91,7 @@ class Bench:
 
     def start(self) -> dict[str, Any]:
         self.gpu = self._require_alike(self.gpu.visible()[0])
-        self._device = self.gpu.open()
+        self._device = self._open()
         self._meter = Meter(self.gpu.counter()) if self.energy else None
         self._watch = self.gpu.watch()
         self._watched = -math.inf
@@ -128,6 +130,9 @@ class Bench:
             values[DRIFT] = self._time_default() / self._default_runtime - 1
         return values | dict.fromkeys(self._flags, 1.0)
 
+    def _open(self) -> Device:
+        return self.gpu.open()
+
     def _require_alike(self, gpu: Gpu) -> Gpu:
         if gpu.name != self.gpu.name:
             raise CiqError(
@@ -160,7 +165,7 @@ class Bench:
                 )
                 run = self._runner(memory, kernel, launch)
                 checker = Checker(memory, run, expected, self.tolerance)
-                self._rigs.append(_Rig(case, memory, checker))
+                self._rigs.append(_Rig(case, memory, checker, timing.restoring(memory)))
                 if self._meter and memory.in_place:  # The default's time decides if that can work.
                     self._measure(self._rigs[-1], run, False)
                 facts["inputs"].append(checksum)
@@ -175,6 +180,7 @@ class Bench:
         return self._device.load(runnable.cubin, runnable.entry, runnable.constants)
 
     def _runner(self, memory: Memory, kernel: Any, launch: Launch) -> Run:
+        memory.attach()
         return lambda copy: self._device.launch(kernel, memory.bind(launch, copy))
 
     def _runs(self, runnable: Runnable) -> Iterator[tuple[_Rig, Run]]:
@@ -191,7 +197,8 @@ class Bench:
             seconds = self._checked_launch(rig, run, POISONS[1])
             if timing.plainly_loses(seconds, best):
                 return {"runtime": seconds}
-        loop = timing.Loop(rig.memory, run, seconds, restore=True)
+        restoring = timing.restoring(rig.memory) if confirming else rig.restoring
+        loop = timing.Loop(rig.memory, run, seconds, True, restoring)
         if sustained := self._capped if confirming else self._sustained:
             loop.settle(_SETTLING, best)
         if self._meter is None:
@@ -235,7 +242,8 @@ class Bench:
 
     def _default_loops(self) -> Iterator[tuple[_Rig, timing.Loop]]:
         for rig, run in self._runs(self.default):
-            loop = timing.Loop(rig.memory, run, self._checked_launch(rig, run, POISONS[0]), True)
+            seconds = self._checked_launch(rig, run, POISONS[0])
+            loop = timing.Loop(rig.memory, run, seconds, True, rig.restoring)
             yield rig, loop
             loop.drain()
 

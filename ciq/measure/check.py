@@ -25,16 +25,21 @@ _SPREAD_RUNS = 12
 _SPREAD_MARGIN = 4
 _MOST_WIDENING = 500
 _WIDEST_RTOL = 0.05
+_NO_REPLAY = "a replay of the program's own binary does not give the program's result"
 _INSPECTED = 4  # Copies whose state is checked after a timing.
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """What the user asked for. Where that is None, it comes from the type and the default build."""
+    """What the user asked for. Where that is None, it comes from the type and the default build.
+
+    If `recorded`, the reference is what the default once gave, with any NaN that lay around it.
+    """
 
     rtol: float | None = None
     atol: float | None = None
     fast_math: bool = False
+    recorded: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,8 @@ class Checker:
             for buffer, want in zip(outputs, wanted, strict=True)
             for expected in self._expect(buffer, want, tolerance)
         ]
-        if reference is None and tolerance.rtol is None and tolerance.atol is None:
+        is_own = reference is None or tolerance.recorded
+        if is_own and tolerance.rtol is None and tolerance.atol is None:
             # Atomics add in another order each time, so even the default differs from itself.
             worst = np.zeros(len(self._expected))
             for _ in range(_SPREAD_RUNS):
@@ -92,6 +98,8 @@ class Checker:
             self._expected = list(map(_widened, self._expected, worst.tolist()))
         for poison in POISONS:
             if problem := self.trial(run, poison)[1]:
+                if tolerance.recorded:
+                    raise TrialError("wrong_output", f"{_NO_REPLAY}: {problem}")
                 against = "its own first output" if reference is None else "the reference"
                 hint = "give rtol or atol for rounding, and pass any state as a ciq.InOut"
                 if problem.endswith(("nan", "never written")) or "is nan," in problem:
@@ -167,7 +175,7 @@ class Checker:
             address = self._device.allocate(max(values.nbytes, 1))
             self._device.upload(address, as_bytes(values))
             offset = member.ctypes.data - flat.ctypes.data
-            limits = _limits(kind, values, asked)
+            limits = *_limits(kind, values, asked, buffer.typical), asked.recorded
             comparison = Comparison(offset, address, len(values), kind, flat.itemsize, *limits)
             yield _Expected(buffer, label, comparison)
 
@@ -188,7 +196,9 @@ def _is_slice(array: NDArray[Any]) -> bool:
     return isinstance(array.base, np.ndarray) and array.base.nbytes > array.nbytes
 
 
-def _limits(kind: str, values: NDArray[Any], asked: Tolerance) -> tuple[float, float]:
+def _limits(
+    kind: str, values: NDArray[Any], asked: Tolerance, typical: float | None
+) -> tuple[float, float]:
     """rtol and atol. By default atol is rtol of a typical value, for sums that cancel."""
     if kind not in _RTOL:  # Integers are exact unless the user allows a whole step.
         return 0.0, float(int(asked.atol or 0))
@@ -197,6 +207,8 @@ def _limits(kind: str, values: NDArray[Any], asked: Tolerance) -> tuple[float, f
         rtol = _RTOL[kind] * (_FAST_MATH if asked.fast_math and kind == "float32" else 1)
     if asked.atol is not None:
         return rtol, asked.atol
+    if typical is not None:
+        return rtol, rtol * typical
     sample = np.abs(values[:: len(values) // 100_003 + 1].astype(float))
     sample = sample[np.isfinite(sample) & (sample > 0)]
     # The median, since one sentinel such as -1e30 would make a mean useless.

@@ -1,4 +1,4 @@
-// Compares two arrays on the GPU; see Comparison in hardware.py.
+// Compares two arrays on the GPU; see Comparison in device.py.
 // GOT and WANT are their types, and VALUE is the function that turns a GOT into a WANT.
 
 typedef unsigned long long u64;
@@ -24,13 +24,13 @@ __device__ float from_e4m3(unsigned char bits) {
 // result: the number of failures, the complement of the first one's index, and the bits of the
 // largest finite error over its tolerance. All start at zero.
 extern "C" __global__ void compare(const char* got, const WANT* want, u64 count, u64 stride,
-                                   double rtol, double atol, u64* result) {
+                                   double rtol, double atol, bool nan_passes, u64* result) {
   u64 failures = 0, first = 0;
   double worst = 0;
   for (u64 i = blockIdx.x * (u64)blockDim.x + threadIdx.x; i < count;
        i += gridDim.x * (u64)blockDim.x) {
     WANT a = VALUE(*(const GOT*)(got + i * stride)), b = want[i];
-    if (a == b) continue;
+    if (a == b || (nan_passes && a != a && b != b)) continue;
     double error = fabs((double)a - (double)b), allowed = atol + rtol * fabs((double)b);
     bool comparable = allowed > 0 && isfinite(error);
     if (comparable && error > worst * allowed) worst = error / allowed;

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ciq.core.cleanup import temporary_folder
 from ciq.core.errors import CiqError, TrialError
 from ciq.measure import comparer
+from ciq.measure.addresses import Span, map_for_good
 from ciq.measure.device import Comparison, Mismatch
 from ciq.measure.launch import Launch
 from ciq.measure.tensor_maps import Tiling, encode
@@ -24,6 +25,7 @@ T = TypeVar("T")
 
 _ERRORS = (driver.CUDADriverError, runtime.CUDARuntimeError)
 _MAX_DYNAMIC_SHARED_SIZE_BYTES, _NON_PORTABLE_CLUSTERS = 8, 14  # cuda.h: CUfunction_attribute
+_CARVEOUT, _NO_PREFERENCE = 9, -1
 _NOT_READY = 600  # driver_types.h: cudaErrorNotReady
 _COMPARE_BLOCKS, _COMPARE_THREADS = 4096, 256
 
@@ -84,6 +86,7 @@ class CupyDevice:
         self._comparers: dict[str, Any] = {}
         self._module = 0
         self._shared_bytes = 0
+        self._carveout: int | None = None
 
     def allocate(self, size: int) -> int:
         try:
@@ -121,7 +124,8 @@ class CupyDevice:
         self.fill(self._result, 0, 24)
         blocks = min(_COMPARE_BLOCKS, c.count // _COMPARE_THREADS + 1)
         integers = map(np.uint64, (c.got, c.want, c.count, c.stride))
-        arguments = (*integers, np.float64(c.rtol), np.float64(c.atol), np.uint64(self._result))
+        limits = np.float64(c.rtol), np.float64(c.atol), np.bool_(c.nan_passes)
+        arguments = (*integers, *limits, np.uint64(self._result))
         with self._stream:
             self._comparers[c.kind]((blocks,), (_COMPARE_THREADS,), arguments)
         result = self.download(self._result, 24).view(np.uint64)
@@ -132,6 +136,7 @@ class CupyDevice:
         # cupy.RawModule would keep every module for ever, and remember it by its path.
         self._stream.synchronize()
         previous, self._module, self._shared_bytes = self._module, 0, 0
+        self._carveout = None
         if previous:
             driver.moduleUnload(previous)
         self._module = driver.moduleLoadData(cubin)
@@ -139,8 +144,21 @@ class CupyDevice:
             self.upload(driver.moduleGetGlobal(self._module, symbol), data)
         return driver.moduleGetFunction(self._module, entry)
 
+    def variable(self, symbol: str) -> int | None:
+        try:
+            return driver.moduleGetGlobal(self._module, symbol)
+        except driver.CUDADriverError:
+            return None
+
+    def map(self, spans: list[Span]) -> None:
+        map_for_good(spans)
+
     @_guarded
     def launch(self, kernel: int, launch: Launch) -> None:
+        if launch.carveout != self._carveout:
+            wanted = _NO_PREFERENCE if launch.carveout is None else launch.carveout
+            driver.funcSetAttribute(kernel, _CARVEOUT, wanted)
+            self._carveout = launch.carveout
         if launch.shared_bytes > self._shared_bytes:
             driver.funcSetAttribute(kernel, _MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared_bytes)
             self._shared_bytes = launch.shared_bytes

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ciq.measure.addresses import Span
 from ciq.measure.launch import Launch
 from ciq.measure.tensor_maps import Tiling
 
@@ -16,7 +17,8 @@ class Comparison:
     """`count` values of type `kind`, `stride` bytes apart at `got`, against an array at `want`.
 
     `kind` is a NumPy type's name. Floating-point values of up to 32 bits are expected as float32.
-    A value passes if it is equal, or within `atol + rtol * |want|`. NaN never passes.
+    A value passes if it is equal, or within `atol + rtol * |want|`. NaN never passes, unless
+    `nan_passes` and NaN is expected.
     """
 
     got: int
@@ -26,6 +28,7 @@ class Comparison:
     stride: int
     rtol: float = 0.0
     atol: float = 0.0
+    nan_passes: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,12 @@ class Device(Protocol):
 
     def load(self, cubin: bytes, entry: str, constants: dict[str, NDArray[np.uint8]]) -> Any:
         """A kernel, with its module's variables set. It takes the place of the one before."""
+
+    def variable(self, symbol: str) -> int | None:
+        """Its address in the module of the kernel that was loaded last, if that has it."""
+
+    def map(self, spans: list[Span]) -> None:
+        """Put memory at these addresses, for good. Raises AddressError if they are taken."""
 
     def launch(self, kernel: Any, launch: Launch) -> None: ...
 

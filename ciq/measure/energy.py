@@ -101,8 +101,9 @@ class Meter:
         watts, measured = self._restoring.get(memory, (0.0, -math.inf))
         if memory not in self._restoring and reading.seconds < _LEAST_SHARE * reading.period:
             raise CiqError(
-                "restoring the ciq.InOut arrays takes so much longer than the kernel that its "
-                "energy cannot be measured; leave energy out of the objectives, or use less data"
+                "restoring the arrays that change in place takes so much longer than the kernel "
+                "that its energy cannot be measured; leave energy out of the objectives, or use "
+                "less data"
             )
         if device.now() - measured > _RESTORING_EVERY:
             seconds = once(device, lambda: memory.restore(0))

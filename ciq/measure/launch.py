@@ -26,6 +26,8 @@ class Launch:
     """All blocks are resident at once, so the kernel can synchronise its grid."""
     dependent: bool = False
     """It may start before the kernel before it has ended; when it is timed, that is itself."""
+    carveout: int | None = None
+    """The percentage of L1 that the program would have as shared memory."""
     parameters: tuple[bytes, ...] = ()
     """The bytes of each of the kernel's parameters."""
 

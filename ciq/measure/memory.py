@@ -5,12 +5,13 @@ is a power of two; memory that must stay at its own addresses has one copy. Each
 the original contents of the inputs. Work goes to the device's stream, in order.
 
 To add a kind, subclass Memory, return it from `Case.lay_out` in a subclass of that, and list it in
-tests/contracts/test_memory_contract.py. `Arena` is the kind for arrays and tensors.
+tests/contracts/test_memory_contract.py. `Arena` is the kind for arrays and tensors, and
+`capture.restored.RestoredMemory` that for a saved launch.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -22,16 +23,21 @@ from ciq.measure.launch import Launch
 @dataclass(frozen=True, eq=False)
 class Buffer:
     """`array` has the type and, for an input, the original contents. Each of `places` is a
-    parameter and an offset in it, where the address goes if the buffer can move."""
+    parameter and an offset in it, where the address goes if the buffer can move. `typical` is
+    the size of an output's values, where not all that the array holds are such."""
 
     label: str
     array: NDArray[Any]
     is_input: bool
     is_output: bool
     places: tuple[tuple[int, int], ...] = ()
+    typical: float | None = field(default=None, kw_only=True)
 
 
 class Memory(ABC):
+    restores_between = False
+    """Whether a graph must restore the one copy between its launches."""
+
     def __init__(self, device: Device, buffers: Sequence[Buffer], copies: int) -> None:
         self.device, self.buffers, self.copies = device, buffers, copies
         self.in_place = [buffer for buffer in buffers if buffer.is_input and buffer.is_output]
@@ -62,6 +68,9 @@ class Memory(ABC):
 
     @abstractmethod
     def release(self) -> None: ...
+
+    def attach(self) -> None:  # noqa: B027
+        """Get ready for the kernel that the device has loaded, after any other Memory's turn."""
 
     def poison(self, copy: int, byte: int) -> None:
         """Overwrite what a launch must fill."""

@@ -2,7 +2,8 @@
 
 A graph holds enough launches for the cost of starting it not to count. Each launch gets the next
 copy of the arrays, so L2 is cold without a flush, whose energy would be counted. Arrays that are
-changed in place are restored after each graph, outside its events.
+changed in place are restored after each graph, outside its events. Memory that has one copy for
+good is restored after each launch instead, and the time of restoring alone is taken off.
 
 At the board's power limit the clock remembers the load of the last tenth of a second, whatever
 kernel made it. There a kernel must first run for that long, or it is timed at another's clock.
@@ -15,6 +16,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ciq.core.errors import TrialError
 from ciq.measure.device import Device
 from ciq.measure.memory import Memory
 
@@ -37,13 +39,23 @@ class Sample:
 
 
 class Loop:
-    """Keeps the GPU busy with `work(copy)`, of which one takes about `seconds`."""
+    """Keeps the GPU busy with `work(copy)`, of which one takes about `seconds`. `between` is the
+    time of restoring, if that must be done between launches."""
 
-    def __init__(self, memory: Memory, work: Callable[[int], None], seconds: float, restore: bool):
+    def __init__(
+        self,
+        memory: Memory,
+        work: Callable[[int], None],
+        seconds: float,
+        restore: bool,
+        between: float = 0.0,
+    ) -> None:
         self.device = memory.device
         self._memory = memory
         self._work = work
-        self._restore = restore and bool(memory.in_place)
+        self._between = between
+        self._restore = restore and bool(memory.in_place) and not memory.restores_between
+        seconds += between
         wanted = min(_GRAPH_SECONDS / max(seconds, 1e-7), _MOST_LAUNCHES)
         self.launches = 2 ** max(0, math.ceil(math.log2(wanted)))
         """In each graph. Like the number of copies it is a power of two, so rotation is even."""
@@ -85,7 +97,10 @@ class Loop:
         start, end = self._flying.popleft()
         self.device.wait(end)
         self._graph_seconds = self.device.between(start, end)
-        self.samples.append(Sample(start, end, self._graph_seconds / self.launches))
+        seconds = self._graph_seconds / self.launches - self._between
+        if seconds <= 0:
+            raise TrialError("error", "its time is lost in that of restoring its memory")
+        self.samples.append(Sample(start, end, seconds))
 
     def _enqueue(self) -> None:
         first, memory = self._next, self._memory
@@ -106,6 +121,8 @@ class Loop:
         def enqueue() -> None:
             for copy in copies:
                 action(copy)
+                if self._between:
+                    self._memory.restore(copy)
 
         return self.device.capture(enqueue)
 
@@ -117,6 +134,16 @@ def once(device: Device, action: Callable[[], None]) -> float:
     end = device.mark()
     device.wait(end)
     return device.between(start, end)
+
+
+def restoring(memory: Memory) -> float:
+    """The time that goes between two launches, if the memory is restored there."""
+    if not (memory.restores_between and memory.in_place):
+        return 0.0
+    loop = Loop(memory, memory.restore, once(memory.device, lambda: memory.restore(0)), False)
+    seconds = runtime(loop, 3 * _GRAPH_SECONDS, 8 * _GRAPH_SECONDS)
+    loop.drain()
+    return seconds
 
 
 def plainly_loses(seconds: float, best: float) -> bool:

@@ -52,6 +52,8 @@ class Finalist(_Part):
     controls: dict[str, Any]
     is_default: bool = False
     acf: AcfPath | None = None
+    build_acf: AcfPath | None = None
+    """Of a captured kernel, whose `acf` is for `ciq run`: the one for `ciq nvcc`."""
     failure: str = ""
     measurements: dict[str, Measurement] = {}
     readings: dict[str, list[float]] = {}

@@ -94,9 +94,10 @@ def _table(run: SavedRun) -> str:
 def _remove_stale_points(directory: Directory) -> None:
     """Remove the files of earlier fronts, and leave those that the user has added."""
     record = directory.record
-    current = {finalist.acf for finalist in record.finalists} | set(record.unconfirmed.values())
-    stem = rf"{re.escape(file_name(record.name))}-(?:default|\d{{4,}}(?:-unconfirmed)?)"
-    ours = re.compile(rf"\.?({stem})(?:\.acf\.json|\.cubin|\.sh|\.tar)(\.partial)?")
+    current = {acf for finalist in record.finalists for acf in (finalist.acf, finalist.build_acf)}
+    current |= set(record.unconfirmed.values())
+    stem = rf"{re.escape(file_name(record.name))}-(?:default|\d{{4,}}(?:-unconfirmed|-build)?)"
+    ours = re.compile(rf"\.?({stem})(?:\.acf\.json|\.cubin|\.swap|\.sh|\.tar)(\.partial)?")
     for path in (directory.folder / FRONT).glob("*"):
         match = ours.fullmatch(path.name)
         if match and (match[2] or f"{FRONT}/{match[1]}{ACF_SUFFIX}" not in current):

@@ -89,6 +89,19 @@ def read(path: Path) -> list[Command]:
     return [Command(f / e.file, f, e) for f, e in zip(folders, entries, strict=True)]
 
 
+def near(program: str) -> Path | None:
+    """The database beside a program or above it, or in the working directory or its `build`."""
+    folders = Path(shutil.which(program) or program).absolute().parents[:3]
+    places = (folder / NAME for folder in (*folders, Path.cwd(), Path.cwd() / "build"))
+    return next((place for place in places if os.path.isfile(place)), None)
+
+
+def one(file: Path, directory: Path, words: Sequence[str]) -> Command:
+    """The entry that would hold these."""
+    entry = _Entry(directory=str(directory), file=str(file), arguments=list(words))
+    return Command(file, directory, entry)
+
+
 def commands_for(source: Path, database: Path, arch: str | None) -> list[Command]:
     """The commands that compile `source`, or else a file that includes it. Their flags agree.
 

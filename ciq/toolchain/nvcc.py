@@ -28,11 +28,11 @@ _OF_THE_SYSTEM = (Path("/usr/include"), Path("/usr/local/include"))
 _ABSOLUTE = re.compile(r"(^-I|^-isystem|^|[=,])(/[^,]*)")  # A path within an argument.
 
 
-def cubin_arguments(source: Path, arch: str, flags: Sequence[str]) -> list[str]:
-    """nvcc's arguments for the default build."""
+def cubin_arguments(source: Path, arch: str, flags: Sequence[str], ptx: str = "") -> list[str]:
+    """nvcc's arguments for the default build. `ptx` is an older architecture to write PTX for."""
     optimised = any(re.fullmatch(r"-O\d?|--optimize.*", flag) for flag in flags)
     # -arch=sm_90a would add a pass for plain sm_90.
-    target = f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}"
+    target = f"-gencode=arch={(ptx or arch).replace('sm_', 'compute_')},code={arch}"
     return ["-cubin", target, *([] if optimised else ["-O3"]), *flags, "-x", "cu", str(source)]
 
 

@@ -110,6 +110,7 @@ def fit(
 
 
 def _check_target(acf: Acf, here: KernelTarget, same_code: bool) -> None:
+    acf = acf.model_copy(update={"swap": None})
     tuned = TunedTriton.of(acf) if isinstance(here, TritonTarget) else Tuned.of(acf)
     entry = getattr(tuned.target, "entry", None)  # Beside it, `kernel` may hold a return type.
     if here.kernel not in (tuned.target.kernel, entry and readable(entry)):

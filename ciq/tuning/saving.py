@@ -65,7 +65,8 @@ def make_paths_portable(environment: dict[str, Any], folder: Path) -> None:
     """Within a project, record files by their path from the run, so that all can move together."""
     project, start = Path.cwd().resolve(), folder.resolve()
     recipe = environment.get("recipe", {})
-    for holder, key in ((environment, "workload_file"), (environment, "cwd"), (recipe, "source")):
+    own = (environment, "workload_file"), (environment, "cwd")
+    for holder, key in (*own, (recipe, "source"), (environment.get("captured", {}), "capture")):
         file = holder.get(key) and Path(holder[key])
         if file and file.is_relative_to(project) and start.is_relative_to(project):
             holder[key] = os.path.relpath(file, start)

@@ -26,6 +26,7 @@ from ciq.search.patience import Patience
 from ciq.tuning import saving
 from ciq.tuning.confirm import confirm
 from ciq.tuning.evaluator import Evaluator
+from ciq.tuning.forms import write_build_form
 from ciq.tuning.problem import TuningProblem
 from ciq.tuning.schedule import Schedule
 from ciq.tuning.starts import Earlier, fit_starts, genes_of
@@ -300,6 +301,7 @@ class Tuner:
             record.environment["confirming_gpu"] = pipeline.measurers.confirmer
         record.finalists = saving.write_finalists(self.evaluator, self._directory, confirmation)
         record.notes = [*self.evaluator.job.notes, *confirmation.notes]
+        record.notes += write_build_form(self.evaluator, self._directory, confirmation)
         record.unconfirmed = {}
         record.confirmed_trials = len(self._directory.trials)
         self._seconds["confirm"] = time.monotonic() - start

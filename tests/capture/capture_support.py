@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from ciq.capture import library
-from ciq.capture.plan import write_plan
+from ciq.capture.plan import encode
 from ciq.capture.recorder import capture
 from ciq.toolchain.locate import installed
 
@@ -73,6 +73,17 @@ class Built:
         raise KeyError(name)
 
 
+def equal(offset, value):
+    """The masks of a guard on a parameter's value."""
+    return {offset + at: (0xFF, byte) for at, byte in enumerate(value)}
+
+
+def written(swaps):
+    for number, swap in enumerate(swaps):
+        Path(f"{number}.swap").write_bytes(encode(swap))
+    return [Path(f"{number}.swap") for number in range(len(swaps))]
+
+
 @cache
 def why_unusable(built, sanitizer):
     """Some containers' random address layouts break a sanitizer, and only in some runs."""
@@ -127,10 +138,9 @@ class Bench:
 
     def swap(self, steps, swaps):
         """The numbers that the program printed under this plan, and ciq's report."""
+        variables = {**os.environ, **library.preloading(self.library("swap"))}
         if swaps is not None:
-            shutil.rmtree("plan", ignore_errors=True)
-            write_plan(Path("plan"), swaps)
-        variables = {**os.environ, **library.preloading(self.library("swap")), "CIQ_PLAN": "plan"}
+            variables["CIQ_PLAN"] = ":".join(map(str, written(swaps)))
         done = subprocess.run(self.command(steps), env=variables, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return list(map(int, done.stdout.split())), done.stderr

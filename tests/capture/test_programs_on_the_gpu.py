@@ -10,12 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from capture_support import PROGRAMS
+from capture_support import PROGRAMS, equal, written
 
-from ciq.capture.plan import Guards, Swap, environment, write_plan
+from ciq.capture.plan import Guards, Swap
 from ciq.capture.recorder import capture
 from ciq.capture.replay import check_replay
 from ciq.ptx.names import readable
+from ciq.shipping.run import environment
 
 pytestmark = pytest.mark.gpu
 
@@ -77,9 +78,9 @@ def test_a_runtime_program_is_swapped_where_the_guards_hold(built):
         captured.code(kernel.code.image),
         built["replacement.cubin"].read_bytes(),
     )
-    guards = Guards(values={8: struct.pack("i", 3)}, alignments={0: 16})
-    write_plan(Path("plan"), [Swap("scale", original, kernel.arch, replacement, guards)])
-    variables = {**os.environ, **environment(Path("plan"))}
+    guards = Guards(equal(8, struct.pack("i", 3)) | {0: (15, 0)})
+    swaps = written([Swap("scale", original, kernel.arch, replacement, guards)])
+    variables = {**os.environ, **environment(swaps)}
     done = subprocess.run(
         [program, "plain", "graph"], env=variables, capture_output=True, text=True
     )

@@ -1,16 +1,14 @@
 """Following a plan. The original `scale` adds 1 and its replacement adds 2."""
 
 import struct
-import subprocess
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
+from capture_support import equal, written
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ciq.capture.plan import Guards, Swap, write_plan
-from ciq.core.errors import CiqError
+from ciq.capture.plan import Guards, Swap
 
 START = "start load=kernels.ptx"
 FACTOR = 8  # The parameter's offset.
@@ -23,7 +21,7 @@ def swap(built):
 
 
 def with_factor(swap, factor):
-    return replace(swap, guards=Guards(values={FACTOR: struct.pack("i", factor)}))
+    return replace(swap, guards=Guards(equal(FACTOR, struct.pack("i", factor))))
 
 
 def test_every_way_to_launch_is_swapped(bench, swap):
@@ -43,8 +41,8 @@ def test_the_original_that_a_capture_keeps_is_recognised(bench, swap, loading):
 @pytest.mark.parametrize(
     ("guards", "other"),
     [
-        (Guards(values={FACTOR: struct.pack("i", 0)}), "fill=0 launch=256"),
-        (Guards(alignments={0: 16}), "shift=8 launch=0"),
+        (Guards(equal(FACTOR, bytes(4))), "fill=0 launch=256"),
+        (Guards({0: (15, 0)}), "shift=8 launch=0"),
         (Guards(grid=(1, 1, 1), block=(64, 1, 1)), "grid=2 launch=0"),
         (Guards(shared_bytes=0), "shared=16 launch=0"),
     ],
@@ -70,7 +68,7 @@ def test_other_code_and_other_gpus_run_the_original(bench, swap):
         (replace(swap, original=edited), "the program's code is not what was tuned"),
         (replace(swap, original=swap.original[:-1]), "the program's code is not what was tuned"),
         (replace(swap, arch="sm_80"), "it was tuned for another GPU"),
-        (replace(swap, guards=Guards(values={16: b"0"})), "a guard lies past its parameters"),
+        (replace(swap, guards=Guards(equal(16, b"0"))), "a guard lies past its parameters"),
     ]:
         printed, report = bench.swap(f"{START} launch=1 print", [other])
         assert (printed, report) == ([1], f"ciq: scale: not swapped; {reason}\n")
@@ -109,41 +107,22 @@ def test_the_original_runs_whatever_fails(fake, swap, monkeypatch, failing):
     assert printed == [1] and "not swapped" in report
 
 
-def test_a_damaged_swap_is_left_out(fake, swap):
-    write_plan(Path("plan"), [swap])
-    (file,) = Path("plan").iterdir()
+def test_a_damaged_swap_is_left_out(fake, swap, monkeypatch):
+    (file,) = written([swap])
     whole = file.read_bytes()
+    monkeypatch.setenv("CIQ_PLAN", f":missing.swap:{file}")
     for size in (0, 50, 100, len(whole) - 16):
         file.write_bytes(whole[:size])
         printed, report = fake.swap(f"{START} launch=1 print", None)
-        assert printed == [1] and "is not a swap that this ciq reads" in report
+        assert printed == [1] and report.count("is not a swap that this ciq reads") == 2
 
 
-@pytest.mark.parametrize(
-    ("declaration", "refused"),
-    [
-        (".const .u32 bias;", True),
-        (".global .u32 count;", True),
-        (".global .u32 count = 3;", True),
-        (".global .attribute(.managed) .u32 count;", True),
-        (".extern .shared .u32 staged[];", False),
-        (".shared .u32 staged;", False),
-        (".global .u32 $str = 3;", False),
-    ],
-)
-def test_a_replacement_with_variables_is_refused(built, swap, declaration, refused):
-    space = next(each for each in (".const", ".global", ".shared") if each in declaration)
-    name = next(each for each in ("bias", "count", "staged", "$str") if each in declaration)
-    Path("k.ptx").write_text(
-        f".version 8.0\n.target sm_90\n.address_size 64\n{declaration}\n"
-        ".visible .entry scale(.param .u64 p) { .reg .u32 r; .reg .u64 a; ld.param.u64 a, [p];"
-        f" ld{space}.u32 r, [{name}]; st.global.u32 [a], r; ret; }}"
-    )
-    subprocess.run([built.nvcc, "-arch=sm_90", "-cubin", "k.ptx"], check=True)
-    swaps = [replace(swap, replacement=Path("k.cubin").read_bytes())]
-    if refused:
-        with pytest.raises(CiqError, match=rf"program's own variables \({name}\)"):
-            write_plan(Path("plan"), swaps)
-    else:
-        write_plan(Path("plan"), swaps)
-    assert Path("plan/00000.swap").exists() != refused
+def test_a_replacement_sees_the_programs_constants_in_one_stream(bench, built, swap):
+    cubin = built["kernels.cubin"].read_bytes()
+    rows = replace(swap, name="add_rows", replacement=cubin, constants=["bias"])
+    steps = f"{START} rows=1 print rows=100 print stream rows=1000 print"
+    printed, report = bench.swap(steps, [rows])
+    assert printed == [43, 383, 3423] and "swapped in 2 launches" in report
+    assert "swapped in one stream" in report
+    printed, report = bench.swap(steps, [replace(rows, constants=["bias", "other"])])
+    assert printed == [43, 383, 3423] and "not swapped; its replacement has other const" in report

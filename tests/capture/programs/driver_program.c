@@ -124,6 +124,7 @@ static void run_step(const char *step, const char *text) {
     STEP("embedded") CHECK(cuLibraryLoadData(&library, &wrappers[value], 0, 0, 0, 0, 0, 0));
     STEP("unload") CHECK(cuCtxSynchronize() || cuModuleUnload(module));
     STEP("reset") CHECK(cuCtxSynchronize() || cuDevicePrimaryCtxReset(0));
+    STEP("stream") CHECK(cuCtxSynchronize() || cuStreamCreate(&stream, 0));
     STEP("find") find_launch(text);
     STEP("grid") grid = value;
     STEP("shift") x += value;

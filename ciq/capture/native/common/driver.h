@@ -101,6 +101,7 @@ typedef struct {
     F(cuPointerGetAttributes, unsigned, int *, void **, CUdeviceptr)         \
     F(cuStreamCreate, CUstream *, unsigned)                                  \
     F(cuStreamDestroy_v2, CUstream)                                          \
+    F(cuStreamGetId, CUstream, uint64_t *)                                   \
     F(cuStreamIsCapturing, CUstream, int *)                                  \
     F(cuStreamQuery, CUstream)                                               \
     F(cuStreamSynchronize, CUstream)                                         \

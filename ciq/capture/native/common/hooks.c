@@ -28,8 +28,14 @@ UNCHECKED static Dlsym *real_dlsym(void) {
 
 static CUresult absent(void) { return CU_NOT_FOUND; }
 
+/* That of ciq's other library, if it is preloaded after this one, or else the real one. */
+static Dlsym *next_dlsym(void) {
+    Dlsym *found = real_dlsym()(RTLD_NEXT, "ciq_dlsym");
+    return found ? found : real_dlsym();
+}
+
 static void *from_driver(const char *symbol) {
-    void *found = real_dlsym()(driver, symbol);
+    void *found = next_dlsym()(driver, symbol);
     return found ? found : absent;
 }
 
@@ -73,7 +79,7 @@ __attribute__((noinline)) static Hook *hook_named(const char *symbol) {
 __attribute__((noinline)) static void *look_up(Hook *hook, void *handle, const void *caller) {
     if (hook->base) find_driver();
     void *found = handle == RTLD_DEFAULT ? symbol_for(caller, hook->symbol)
-                                         : real_dlsym()(handle, hook->symbol);
+                                         : next_dlsym()(handle, hook->symbol);
     void *none = NULL; /* Of several copies of another library, the first one is wrapped. */
     if (!hook->base) atomic_compare_exchange_strong(&hook->real, &none, found);
     return found && found == hook->real ? hook->wrapper : found;
@@ -85,6 +91,8 @@ EXPORT UNCHECKED void *dlsym(void *handle, const char *symbol) {
     if (hook) return look_up(hook, handle, CALLER);
     return real_dlsym()(handle, symbol); /* A tail call, since the answer depends on the caller. */
 }
+
+EXPORT void *ciq_dlsym(void *handle, const char *symbol) __attribute__((alias("dlsym")));
 
 /* One name means different functions at different versions. So a wrapper is handed out only for
    the very function that the driver gives at the version that the wrapper was written for. */

@@ -62,6 +62,8 @@ static void prepare(Choice *choice, const Kernel *kernel, unsigned shared) {
             return give_up(choice, "the driver does not load its replacement");
         if (!has_layout(choice->function, &kernel->layout))
             return give_up(choice, "its replacement has other parameters");
+        if (!find_constants(choice, kernel->module, module))
+            return give_up(choice, "its replacement has other constants");
     }
     choice->shared = shared;
     choice->changes = attribute_changes();
@@ -70,7 +72,7 @@ static void prepare(Choice *choice, const Kernel *kernel, unsigned shared) {
 }
 
 /* The first swap whose guards the launch meets, ready to run, or NULL. */
-Choice *choose(const Launch *launch) {
+Choice *choose(const Launch *launch, bool in_graph) {
     static unsigned char bytes[MAX_PARAMETER_BYTES];
     const Shape *shape = &launch->config.shape;
     Kernel *kernel = kernel_of(launch->function);
@@ -86,7 +88,7 @@ Choice *choose(const Launch *launch) {
         if (!choice->function || shape->shared > choice->shared ||
             choice->changes != attribute_changes())
             prepare(choice, kernel, shape->shared);
-        if (!choice->failed) return choice;
+        if (!choice->failed && serves(choice, launch, in_graph)) return choice;
     }
     return NULL;
 }

@@ -23,7 +23,7 @@ static bool set_function(CUgraphNode node, const KernelNode *from) {
 static Change *swap_node(CUgraphNode node, Change *changes) {
     Launch launch;
     Choice *choice =
-        launch_of(node, &launch) && !is_device_updatable(node) ? choose(&launch) : NULL;
+        launch_of(node, &launch) && !is_device_updatable(node) ? choose(&launch, true) : NULL;
     Change *change = choice ? calloc(1, sizeof *change) : NULL;
     if (change && !cu.cuGraphKernelNodeGetParams_v2(node, &change->original) &&
         set_function(node, &(KernelNode){.function = choice->function})) {

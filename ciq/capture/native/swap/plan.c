@@ -1,6 +1,4 @@
 /* Reading the plan, recognising its originals, and saying at exit what came of it. */
-#include <dirent.h>
-#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,10 +35,8 @@ static bool parse(Swap *swap, const char *bytes, size_t size) {
            header->name_bytes && !swap->name[header->name_bytes - 1];
 }
 
-static Swap *read_swap(const char *folder, const char *name) {
-    char path[PATH_MAX];
+static Swap *read_swap(const char *path) {
     size_t size;
-    snprintf(path, sizeof path, "%s/%s", folder, name);
     char *bytes = read_file(path, &size);
     Swap *swap = calloc(1, sizeof *swap);
     if (bytes && swap && parse(swap, bytes, size)) return swap;
@@ -50,24 +46,14 @@ static Swap *read_swap(const char *folder, const char *name) {
     return NULL;
 }
 
-static int is_swap(const struct dirent *entry) {
-    const char *suffix = strrchr(entry->d_name, '.');
-    return suffix && !strcmp(suffix, ".swap");
-}
-
+/* CIQ_PLAN lists the swaps' files, with colons between them. */
 static void read_plan(void) {
-    const char *folder = getenv("CIQ_PLAN");
-    struct dirent **entries = NULL;
-    int count = folder ? scandir(folder, &entries, is_swap, alphasort) : 0;
-    if (count < 0) fprintf(stderr, "ciq: cannot read the plan %s: %m\n", folder);
-    while (count-- > 0) {
-        Swap *swap = read_swap(folder, entries[count]->d_name);
-        free(entries[count]);
-        if (!swap) continue;
-        swap->next = swaps;
-        swaps = swap;
-    }
-    free(entries);
+    const char *listed = getenv("CIQ_PLAN");
+    char *paths = listed ? strdup(listed) : NULL, *rest = paths, *path;
+    Swap **end = &swaps;
+    while ((path = strsep(&rest, ":")))
+        if (*path && (*end = read_swap(path))) end = &(*end)->next;
+    free(paths);
 }
 
 /* It is read when it is first needed, so a process that uses no CUDA pays nothing. */

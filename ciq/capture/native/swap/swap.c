@@ -9,12 +9,13 @@ CUresult on_launch(const Launch *launch) {
     if (is_capturing(launch->config.stream)) return submit_to_graph(launch);
     {
         LOCKED;
-        if ((choice = choose(launch))) {
+        if ((choice = choose(launch, false))) {
             swapped.function = choice->function;
             choice->swap->launches++;
         }
     }
-    CUresult result = submit(&swapped);
+    bool ready = !choice || copy_constants(choice, launch->config.stream);
+    CUresult result = ready ? submit(&swapped) : CU_NOT_READY;
     if (!result || !choice) return result;
     result = submit(launch); /* A launch that is refused has done nothing. */
     LOCKED;

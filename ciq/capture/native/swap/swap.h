@@ -8,8 +8,9 @@ typedef struct {
     uint8_t mask, value;
 } Guard;
 
-/* A swap's file begins with this; plan.py writes it. The guards, the kernel's name with a zero,
-   the original code and the replacement follow, each from a multiple of 16 bytes. */
+/* A swap's file begins with this; plan.py writes it. The guards, the names of the kernel and
+   of its constants, each with a zero, the original code and the replacement follow, each from a
+   multiple of 16 bytes. */
 typedef struct {
     char magic[8];
     uint32_t version, arch, guard_count, name_bytes;
@@ -26,6 +27,13 @@ typedef struct Swap {
     const char *obstacle;             /* Why the kernel of this name could not be swapped. */
 } Swap;
 
+/* A __constant__ variable of the program's, and the replacement's copy of it. */
+typedef struct Constant {
+    struct Constant *next;
+    CUdeviceptr own, copy;
+    size_t size;
+} Constant;
+
 /* A swap that fits a kernel, with its replacement once that is loaded in the kernel's context. */
 typedef struct Choice {
     struct Choice *next;
@@ -33,7 +41,9 @@ typedef struct Choice {
     CUfunction function;
     unsigned shared;  /* The most dynamic shared memory that it has been set up for. */
     uint64_t changes; /* What attribute_changes() was then. */
-    bool failed;
+    Constant *constants;
+    uint64_t stream; /* With constants, the one stream that it serves. */
+    bool failed, has_stream;
 } Choice;
 
 struct State {
@@ -48,6 +58,11 @@ bool was_loaded_from(const Image *image, const Swap *swap);
 bool copy_attributes(CUfunction to, CUfunction from);
 uint64_t attribute_changes(void);
 
+/* constants.c */
+bool find_constants(Choice *choice, CUmodule own, CUmodule replacement);
+bool serves(Choice *choice, const Launch *launch, bool in_graph);
+bool copy_constants(const Choice *choice, CUstream stream); /* Needs no lock. */
+
 /* choice.c */
-Choice *choose(const Launch *launch);
+Choice *choose(const Launch *launch, bool in_graph);
 void give_up(Choice *choice, const char *obstacle);

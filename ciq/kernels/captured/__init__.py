@@ -1,0 +1,1 @@
+"""A kernel that `ciq capture` found in a program, with the launches that it saved."""

@@ -1,0 +1,108 @@
+"""The search of a captured kernel. Its baseline is the program's own binary, and each of its ACFs
+has a swap beside it."""
+
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+
+from ciq.capture import plan
+from ciq.capture.bench import ReplayBench
+from ciq.controls import aliasing, families, launch, registers
+from ciq.controls.family import Code
+from ciq.controls.keys import kind_of
+from ciq.core.errors import CiqError
+from ciq.core.objective import Objectives
+from ciq.core.space import Config, Space
+from ciq.core.workload import Build, Shipment
+from ciq.kernels.builder import PLAN
+from ciq.kernels.captured import arguments, obstacles
+from ciq.kernels.captured.description import CapturedDescription
+from ciq.kernels.captured.language import CapturedLanguage
+from ciq.kernels.description import Description
+from ciq.kernels.job import KernelJob
+from ciq.measure import hardware
+from ciq.measure.bench import Bench
+from ciq.ptx import body
+
+# No ACF can hold these two, since they are not kinds.
+_REBUILT = "<rebuilt>"  # Screening compares its builds with the rebuilt default.
+_FOR_A_BUILD = "<for a build>"
+
+
+class CapturedJob(KernelJob):
+    _kernel: CapturedDescription
+    _language: CapturedLanguage
+
+    def _set_up(self, kernel: Description, objectives: Objectives | None, scratch: Path) -> None:
+        super()._set_up(kernel, objectives, scratch)
+        self._base |= {_REBUILT: True}
+
+    def pack(self, config: Config) -> Config:
+        packed = super().pack(config)
+        if _FOR_A_BUILD in config:
+            return packed | {PLAN: replace(packed[PLAN], block=None)}
+        return packed | {PLAN: replace(packed[PLAN], is_original=not config)}
+
+    def for_a_build(self, config: Config, build: Build) -> Config:
+        """A build has no host to test a launch. So the kernel keeps its general body, takes any
+        block that the original took, and leaves its file's other kernels alone."""
+        if not (config and self._kernel.is_swapped and self._language.serves_a_build):
+            return {}
+        kinds, shared = families.kinds_in(config), self._language.has_neighbours()
+        unfit = {n for n, k in kinds.items() if k.binds_block or (k.whole_module and shared)}
+        kept = {key: value for key, value in config.items() if kind_of(key) not in unfit}
+        if registers.EXACT_BLOCK in config and self._kernel.layouts:
+            block = self.builder.launches[0].block
+            kept[f"{launch.SHAPE}@block"] = "x".join(map(str, block))
+        room = registers.most_registers(registers.most_threads(self._default.values))
+        limit = max(24, min(registers.allotted(build.values), room))
+        return kept | {registers.MAX_REGISTERS: limit, _FOR_A_BUILD: True}
+
+    def ship(self, space: Space, config: Config, build: Build) -> Shipment:
+        shipment = super().ship(space, config, build)
+        fields = dict(shipment.fields)
+        if _FOR_A_BUILD in config or not config:
+            fields["controls"] = [c for c in fields["controls"] if c["control"] != _FOR_A_BUILD]
+            fields["promises"] = fields["promises"] | {"whole_module": False}
+        elif self._kernel.is_swapped:
+            swap = plan.encode(self._swap(config, bound=bool(fields["promises"]["block"])))
+            return Shipment(fields | {"swap": sha256(swap).hexdigest()}, {plan.SUFFIX: swap})
+        return Shipment(fields, shipment.files)
+
+    def _with_implied(self, config: Config) -> Config:
+        return config if _FOR_A_BUILD in config else super()._with_implied(config)
+
+    def _swap(self, config: Config, bound: bool) -> plan.Swap:
+        kernel, first = self._kernel.kernel, self.builder.launches[0]
+        built = self.builder.compile(self.pack(config))[0]
+        code = Code(built.module, built.entry, self._language.outline())
+        if obstacle := obstacles.to_swapping(code):
+            raise CiqError(f"the tuned kernel cannot be swapped, since {obstacle}")
+        # Blocks that wait for each other must fit the GPU at once, as only these are known to.
+        reached = self._default.module.reached_from(self._default.entry)
+        waits = any(next(aliasing.waits(body.parse(i.body)), None) for i in reached if i.body)
+        guards = plan.Guards(
+            arguments.masks(config, kernel.parameters, self._kernel.layouts),
+            first.grid if waits or f"{launch.SHAPE}@grid" in config else None,
+            first.block if waits or bound or f"{launch.SHAPE}@block" in config else None,
+            first.shared_bytes if waits or registers.SHARED_SPILLS in config else None,
+        )
+        constants = [item.name for item in obstacles.variables(code)]
+        return plan.Swap(kernel.name, self._original(), kernel.arch, built.cubin, guards, constants)
+
+    def _original(self) -> bytes:
+        code = self._kernel.kernel.code
+        assert code is not None
+        return self._kernel.capture.code(code.image)
+
+    def _bench(self, gpu: hardware.Gpu, default: Build, energy: bool) -> Bench:
+        settings = vars(super()._bench(gpu, default, energy))
+        settings["default"] = replace(default.artifact, cubin=b"")
+        settings["tolerance"] = replace(settings["tolerance"], recorded=True)
+        return ReplayBench(
+            **settings,
+            original=self._original(),
+            rebuilt=default.artifact,
+            spans=[span for _, saved in self._kernel.saved for span in saved.spans],
+            turns=self._kernel.turns,
+        )

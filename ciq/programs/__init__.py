@@ -1,0 +1,1 @@
+"""Tuning a whole program: its hottest kernels at once, and then the program with and without."""

@@ -1,0 +1,83 @@
+"""The searches of a capture's kernels. They run side by side, each in a process of its own, and
+take turns on the GPU: one alone would leave most cores idle while it sets up and confirms."""
+
+import math
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ciq.acf.model import Measurement
+from ciq.core.cleanup import temporary_folder
+from ciq.core.errors import CiqError, TrialError
+from ciq.execution.worker import Worker
+from ciq.kernels.captured.kernel import CapturedKernel
+from ciq.programs.shares import Share
+from ciq.runs.record import Record
+from ciq.tuning.tune import tune
+
+
+@dataclass(frozen=True)
+class Searches:
+    """`kernel` has keyword arguments of CapturedKernel, and `search` those of `ciq.tune`."""
+
+    capture: Path
+    out: Path
+    kernel: Mapping[str, Any]
+    search: Mapping[str, Any]
+
+    def run(self, share: Share, turns: Path | None) -> None:
+        workload = CapturedKernel(self.capture, share.place, **self.kernel).changed(turns=turns)
+        settings = {**self.search, "workers": share.workers, "progress": turns is None}
+        tune(workload, out=self.out / share.folder, **settings)
+
+
+@dataclass(frozen=True)
+class Searched:
+    """A kernel's run, or else why it has none."""
+
+    share: Share
+    record: Record | None = None
+    failure: str = ""
+
+    @property
+    def best(self) -> Measurement | None:
+        """The confirmed figure of the best point, in the first objective."""
+        if not (self.record and self.record.finalists and self.record.finalists[0].acf):
+            return None
+        return self.record.finalists[0].measurements[self.record.objectives[0].name]
+
+
+def search_all(
+    searches: Searches, shares: Sequence[Share], ended: Callable[[Searched], None]
+) -> list[Searched]:
+    """A kernel that fails costs the others nothing. `ended` is told of each as it ends."""
+
+    def outcome(share: Share, run: Callable[[], object]) -> Searched:
+        try:
+            run()
+            searched = Searched(share, Record.read(searches.out / share.folder))
+        except (CiqError, TrialError) as error:
+            searched = Searched(share, failure=str(error))
+        ended(searched)
+        return searched
+
+    if len(shares) == 1:
+        return [outcome(shares[0], lambda: searches.run(shares[0], None))]
+    with ExitStack() as stack:
+        turns = stack.enter_context(temporary_folder()) / "gpu"
+        threads = stack.enter_context(ThreadPoolExecutor(len(shares)))
+        workers = [Worker(pickle.dumps(searches)) for _ in shares]
+        for worker in workers:
+            stack.callback(worker.close)
+
+        def apart(share: Share, worker: Worker) -> Searched:
+            try:
+                return outcome(share, lambda: worker.call("run", (share, turns), math.inf))
+            finally:
+                worker.stop()
+
+        return list(threads.map(apart, shares, workers))

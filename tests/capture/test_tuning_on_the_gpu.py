@@ -1,0 +1,82 @@
+"""Tuning programs that no fake driver can serve."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from capture_support import PROGRAMS
+
+import ciq
+from ciq.capture.recorder import capture
+from ciq.cli import demo_program
+
+pytestmark = pytest.mark.gpu
+
+CIQ = [sys.executable, "-m", "ciq"]
+
+
+def cli(*words):
+    done = subprocess.run([*CIQ, *map(str, words)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def test_every_kind_of_launch_is_replayed_and_searched(built):
+    program = str(built["tour-static"])
+    words = ["nvcc", "-arch=sm_90", "-std=c++20", "-o", program]
+    entry = {"directory": ".", "file": str(PROGRAMS / "tour.cu"), "arguments": words}
+    Path("commands.json").write_text(json.dumps([entry]))
+    parts = ["structs", "variables", "attributes", "hopper", "graph"]
+    captured = capture([program, *parts], Path("captured"), compile_commands=Path("commands.json"))
+
+    def search(place):
+        kernel = ciq.CapturedKernel("captured", place, families=["launch", "registers"])
+        settings = {"budget": 4, "workers": 1, "progress": False, "out": f"run{place}"}
+        return ciq.tune(kernel, "random", objectives="runtime", **settings)
+
+    with ThreadPoolExecutor(len(captured.kernels)) as pool:
+        runs = list(pool.map(search, range(1, len(captured.kernels) + 1)))
+    assert len(runs) == 7
+    for run in runs:
+        assert run.confirmed and set(run.trials["status"]) == {"ok"}, run.trials["reason"].tolist()
+        assert run.record.workload["toolchain"]["front_end"] == "nvcc", run.record.notes
+        unswapped = any("not for ciq run" in note for note in run.record.notes)
+        assert unswapped == (run.record.name == "with_variables")
+
+
+def test_a_cupy_kernel_is_searched_from_its_source_for_three_objectives():
+    capture([sys.executable, str(PROGRAMS / "with_cupy.py")], Path("captured"))
+    run = ciq.tune(ciq.CapturedKernel("captured", "triple"), budget=3, workers=2, progress=False)
+    assert run.record.workload["toolchain"]["front_end"] == "nvrtc", run.record.notes
+    assert (run.front[["runtime", "compile_time", "energy"]] > 0).all(axis=None)
+
+
+@pytest.mark.alone
+def test_one_command_makes_a_program_faster():
+    demo_program.build(Path("program"))
+    cli("tune", "--out", "runs", "--budget", 24, "--time-limit", 55, "--", "./program")
+    report = json.loads(Path("runs/program.json").read_text())
+    assert "01-blur" in report["swapped"] and not report["changed_lines"]
+    assert report["measurements"]["gpu_time"]["verdict"] == "better"
+    assert report["measurements"].keys() == {"gpu_time", "wall_time", "energy"}
+
+    ran = cli("run", "--apply-controls=runs", "--", "./program")
+    assert ran.stdout.startswith("right") and "swapped in 1000 launches" in ran.stderr
+    variables = dict(
+        line.split("=", 1) for line in cli("run", "--apply-controls=runs").stdout.split("\n")[:-1]
+    )
+    plain = subprocess.run(
+        ["./program"], env=os.environ | variables, capture_output=True, text=True
+    )
+    assert plain.stderr == ran.stderr
+
+    (acf,) = Path("runs/01-blur/front").glob("*-build.acf.json")
+    assert not cli(
+        "nvcc", f"--apply-controls={acf}", *demo_program.compile_command(Path("rebuilt"))
+    ).stderr
+    assert subprocess.run(["./rebuilt"], capture_output=True, text=True).stdout.startswith("right")
+    assert "The ACF holds" in cli("verify", "runs/01-blur").stdout
