@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ciq.measure.pointers import At as At
     from ciq.measure.pointers import InOut as InOut
     from ciq.measure.pointers import Out as Out
+    from ciq.measure.tiled import TensorMap as TensorMap
     from ciq.search.ga import PoolCullGA as PoolCullGA
     from ciq.shipping.rebuild import load_kernel as load_kernel
     from ciq.studies.compare import compare as compare
@@ -42,6 +43,7 @@ _HOMES = {
     "Replay": "workloads.replay.workload",
     "Run": "views.run",
     "Shape": "kernels.cuda.description",
+    "TensorMap": "measure.tiled",
     "TritonKernel": "kernels.triton.kernel",
     "Tuner": "tuning.tuner",
     "TuningProblem": "tuning.problem",

@@ -128,12 +128,12 @@ class FakeDevice:
         return struct.pack("<QQ112x", len(self.tilings) - 1, address)
 
     def mapped(self, tensor_map, dtype):
-        """The array that a tensor map describes, and its box."""
+        """The array that a tensor map describes."""
         number, address = struct.unpack("<QQ112x", tensor_map)
         tiling = self.tilings[number]
         size = np.dot(np.subtract(tiling.shape, 1), tiling.strides) + tiling.strides[-1]
         raw = self.view(address, size)
-        return np.ndarray(tiling.shape, dtype, raw, strides=tiling.strides), tiling.box
+        return np.ndarray(tiling.shape, dtype, raw, strides=tiling.strides)
 
     def capture(self, enqueue):
         self.recording = actions = []
@@ -232,6 +232,23 @@ class FakeDevice:
         sums[63] += kernel.mode == "wrong"
         sums[128] += kernel.mode == "outside"
         self.integers(row.tobytes(), 1)[0] += kernel.mode == "scribbles"
+
+    def add_tables(self, kernel, launch, rows, to):
+        n, outputs = struct.unpack("iP", to)
+        tables = (int.from_bytes(rows, "little"), outputs)
+        for x, y in zip(*(self.view(t, launch.grid[0], np.uint64) for t in tables), strict=True):
+            if x:
+                self.view(int(y), n, np.float32)[:] += self.view(int(x), n, np.float32)
+
+    def add_tiles(self, kernel, launch, a, others):
+        gain, b, out = struct.unpack_from("i60x128sP", others)
+        a, b, out = (self.mapped(m, np.float32) for m in (a, b, self.view(out, 128).tobytes()))
+        out[:] = a
+        out[: b.shape[0], : b.shape[1]] += gain * b
+
+    def ranks(self, kernel, launch, out):
+        ranks = np.arange(launch.grid[0]) % launch.cluster[0]
+        self.floats(out, len(ranks)).view(np.uint32)[:] = ranks
 
     def report(self, kernel, launch, out, tag):
         seen = (*launch.grid, *launch.block, launch.shared_bytes, *(launch.cluster or (1, 1, 1)))

@@ -1,11 +1,15 @@
 """A kernel's arrays on the GPU: copies to rotate through, each between guard bytes."""
 
 import random
+from collections import defaultdict
+
+import numpy as np
 
 from ciq.measure.arguments import Arguments, as_bytes
 from ciq.measure.device import Comparison, Device
 from ciq.measure.launch import Launch
 from ciq.measure.memory import Buffer, Memory
+from ciq.measure.pointers import Table
 
 _GUARD = 4096
 _GUARD_BYTE = 0xCB
@@ -50,6 +54,7 @@ class Arena(Memory):
     def __init__(self, device: Device, arguments: Arguments, copies: int) -> None:
         super().__init__(device, arguments.buffers, copies)
         self._packed = list(arguments.packed)
+        self._maps = arguments.maps
         self._scratch = self._placement = 0
         if arguments.scratch:
             position, size = arguments.scratch
@@ -57,7 +62,15 @@ class Arena(Memory):
             self._packed[position] = self._scratch.to_bytes(8, "little")
         self._regions: dict[Buffer, _Region] = {}
         self._parameters: dict[int, tuple[bytes, ...]] = {}
+        self._pointers: dict[int, list[tuple[int, Buffer]]] = defaultdict(list)
+        self._written_for: int | None = None
+        # A table has an original for each copy.
+        self._tables: dict[Buffer, _Region] = {
+            b: _Region(device, b.array.nbytes, copies) for b in self.buffers if isinstance(b, Table)
+        }
         for buffer in self.buffers:
+            for position, offset in buffer.places:
+                self._pointers[position].append((offset, buffer))
             self._regions[buffer] = region = _Region(device, buffer.array.nbytes, copies)
             device.fill(region.start, _GUARD_BYTE, region.stride)
             if buffer.is_input:
@@ -65,13 +78,19 @@ class Arena(Memory):
         self.fill()
 
     def release(self) -> None:
-        for region in self._regions.values():
+        for region in (*self._regions.values(), *self._tables.values()):
             self.device.free(region.allocation)
         if self._scratch:
             self.device.free(self._scratch)
 
     def fill(self) -> None:
-        for region in self._regions.values():
+        if self._written_for != self._placement:
+            self._write_tables()
+        for buffer, region in self._regions.items():
+            if buffer in self._tables:
+                originals = self._original(buffer, 0)
+                self.device.copy(region.slot(0), originals, self.copies * region.stride)
+                continue
             self.device.copy(region.slot(0), region.start, region.stride)
             done = 1
             while done < self.copies:
@@ -96,14 +115,8 @@ class Arena(Memory):
 
     def bind(self, launch: Launch, copy: int) -> Launch:
         if copy not in self._parameters:
-            packed = list(map(bytearray, self._packed))
-            for buffer in self.buffers:
-                for position, offset in buffer.places:
-                    place = slice(offset, offset + 8)
-                    within = int.from_bytes(packed[position][place], "little")
-                    address = self.address(buffer, copy) + within
-                    packed[position][place] = address.to_bytes(8, "little")
-            self._parameters[copy] = tuple(map(bytes, packed))
+            packed = enumerate(self._packed)
+            self._parameters[copy] = tuple(self._addressed(*each, copy) for each in packed)
         return launch.with_parameters(self._parameters[copy])
 
     def restore(self, copy: int) -> None:
@@ -122,11 +135,41 @@ class Arena(Memory):
             for start, stop, width in spans:
                 if stop == start:
                     continue
-                got, want = region.slot(copy) + start, region.start + start
+                got, want = region.slot(copy) + start, self._original(buffer, copy) + start
                 count, kind = (stop - start) // width, f"uint{8 * width}"
                 found = self.device.compare(Comparison(got, want, count, kind, width))
                 if found.count and _GUARD <= start + found.first * width < end:
-                    return f"changed {buffer.label}, which is not marked ciq.Out or ciq.InOut"
+                    marks = ", which is not marked ciq.Out or ciq.InOut"
+                    return f"changed {buffer.label}{'' if buffer in self._tables else marks}"
                 if found.count:
                     return f"wrote outside {buffer.label}"
         return None
+
+    def _original(self, buffer: Buffer, copy: int) -> int:
+        """The slot that this copy's must equal."""
+        originals = self._tables.get(buffer)
+        return originals.slot(copy) if originals else self._regions[buffer].start
+
+    def _addressed(self, position: int, packed: bytes, copy: int) -> bytes:
+        """A parameter or a table, with its offsets turned into addresses and tensor maps."""
+        data = bytearray(packed)
+        for offset, buffer in self._pointers[position]:
+            address = self.address(buffer, copy) + int.from_bytes(
+                data[offset : offset + 8], "little"
+            )
+            tiling = self._maps.get((position, offset))
+            value = (
+                self.device.tensor_map(address, tiling) if tiling else address.to_bytes(8, "little")
+            )
+            data[offset : offset + len(value)] = value
+        return bytes(data)
+
+    def _write_tables(self) -> None:
+        for table, originals in self._tables.items():
+            assert isinstance(table, Table)
+            slots = np.full((self.copies, originals.stride), _GUARD_BYTE, np.uint8)
+            for copy, slot in enumerate(slots):
+                data = self._addressed(table.position, table.array.tobytes(), copy)
+                slot[_GUARD : _GUARD + len(data)] = np.frombuffer(data, np.uint8)
+            self.device.upload(originals.slot(0), slots.reshape(-1))
+        self._written_for = self._placement

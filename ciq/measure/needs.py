@@ -1,12 +1,14 @@
-"""Kernels that need more than ciq's launch gives. They would trap, hang, or compute nonsense."""
+"""Kernels that need more than their launch gives. They would trap, hang, or compute nonsense."""
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 from ciq.measure import tables
 from ciq.measure.launch import Launch
 from ciq.measure.reach import reachable
+from ciq.measure.tensor_maps import MAP_BYTES
 from ciq.ptx import names
 from ciq.ptx.entry import directive, slots
 from ciq.ptx.line import Line
@@ -19,17 +21,35 @@ _TENSOR = re.compile(r"cp\.(reduce\.)?async\.bulk\.(prefetch\.)?tensor|prefetch\
 _TEXTURES = ("tex", "tld4", "txq", "suld", "sust", "sured", "suq")
 
 
+@dataclass(frozen=True)
+class Given:
+    """The bytes of the arguments, and what is at a position and an offset among them."""
+
+    packed: Sequence[bytes]
+    arrays: Mapping[tuple[int, int], str]
+    tables: Collection[tuple[int, int]]
+    maps: Collection[tuple[int, int]]
+
+    def value(self, position: int, offset: int, size: int) -> int | None:
+        """None for an address or a part of a tensor map, which only a launch has."""
+        word = position, offset - offset % 8
+        in_map = any(at == position and 0 <= offset - first < MAP_BYTES for at, first in self.maps)
+        if in_map or word in self.arrays or word in self.tables:
+            return None
+        return int.from_bytes(self.packed[position][offset : offset + size], "little")
+
+
 def unmet(
     module: Module,
     entry: str,
     layouts: Sequence[Member],
-    packed: Sequence[bytes] = (),
-    arrays: Mapping[tuple[int, int], str] | None = None,
+    launches: Sequence[Launch],
+    given: Given | None,
 ) -> str | None:
     """What a launch with these arguments needs and does not get, as the end of a sentence.
 
-    `arrays` names the array at each argument and offset. Code that the arguments rule out, such as
-    that for a null pointer, needs nothing. Without `arrays`, nothing is known of the arguments.
+    Code that the arguments rule out, such as that for a null pointer, needs nothing. Without
+    `given`, the arguments could not be packed, and nothing is known of them.
     """
     kernel = module.entries[entry]
     positions = {slot.name: at for at, slot in enumerate(slots(kernel))}
@@ -38,34 +58,36 @@ def unmet(
         if symbol not in positions:
             return None
         at = positions[symbol]
-        return f"argument {at}" if arrays is None else arrays.get((at, offset))
+        if given is None:
+            return f"argument {at}"
+        return tables.OWN if (at, offset) in given.tables else given.arrays.get((at, offset))
 
     def known(symbol: str, offset: int, size: int) -> int | None:
-        if arrays is None or symbol not in positions or array_at(symbol, offset - offset % 8):
-            return None
-        return int.from_bytes(packed[positions[symbol]][offset : offset + size], "little")
+        return (
+            given.value(positions[symbol], offset, size) if given and symbol in positions else None
+        )
 
     code = reachable(module, entry, known)
     lines = [line for _, line in code]
-    if _synchronises_the_grid(lines):
-        return "synchronises its whole grid, and ciq does not support cooperative launches"
+    if _synchronises_the_grid(lines) and not any(launch.cooperative for launch in launches):
+        return "synchronises its whole grid, so give cooperative=True"
     head = without_comments(kernel.head)
-    if not directive(kernel, "reqnctapercluster") and (
-        ".explicitcluster" in head or _has(lines, _ACROSS_BLOCKS)
-    ):
-        return (
-            "takes the size of its cluster from the launch, and ciq does not support that; "
-            "give the kernel its size with __cluster_dims__"
-        )
+    sized = directive(kernel, "reqnctapercluster") or any(launch.cluster for launch in launches)
+    if not sized and (".explicitcluster" in head or _has(lines, _ACROSS_BLOCKS)):
+        return "takes the size of its cluster from the launch, so give cluster="
     typed = zip(positions, layouts, strict=False)
     maps = {symbol for symbol, layout in typed if layout.type.startswith("CUtensorMap")}
-    if _takes_a_tensor_map(maps, lines):
-        return "needs a tensor map (CUtensorMap) made on the host, which ciq does not support"
+    made = [*given.maps, *given.tables] if given else []
+    lacking = {symbol for symbol in maps if (positions[symbol], 0) not in made}
+    if any(lacking & line.uses for line in lines) or (
+        not (given and given.maps) and _copies_by_a_hosts_map(lines)
+    ):
+        return "needs a tensor map (CUtensorMap) made on the host, for which there is ciq.TensorMap"
     if any(line.is_a(*_TEXTURES) for line in lines):
         return "uses a texture or a surface, which ciq does not support"
     if table := tables.followed(module, code, array_at):
         table = " ".join(map(names.demangle, table.split()))
-        return f"reads addresses from {table}, and ciq does not support a table of pointers"
+        return f"reads addresses from {table}; a table of pointers must be a list of arrays in args"
     return None
 
 
@@ -74,11 +96,14 @@ def unmet_by_grid(kernel: Item, launches: Sequence[Launch]) -> str | None:
     cluster = directive(kernel, "reqnctapercluster")
     if not cluster or not launches:
         return None
-    if math.prod(cluster) > _PORTABLE_CLUSTER:
-        return (
-            f"has a cluster of {math.prod(cluster)} blocks, and ciq does not support more than "
-            f"{_PORTABLE_CLUSTER}"
-        )
+    for launch in launches:
+        if launch.cluster not in (None, (*cluster, 1, 1)[:3]):
+            return f"has clusters of {cluster} blocks, but is launched with {launch.cluster}"
+        if not launch.cluster and math.prod(cluster) > _PORTABLE_CLUSTER:
+            return (
+                f"has a cluster of {math.prod(cluster)} blocks; for more than {_PORTABLE_CLUSTER}, "
+                f"give cluster={cluster} too"
+            )
     if ".blocksareclusters" not in without_comments(kernel.head):
         for launch in launches:
             if any(size % step for size, step in zip(launch.grid, cluster, strict=False)):
@@ -97,11 +122,10 @@ def _synchronises_the_grid(code: Sequence[Line]) -> bool:
     return reads and atomics and ordered
 
 
-def _takes_a_tensor_map(parameters: set[str], code: Sequence[Line]) -> bool:
-    """`parameters` are those of that type. A kernel may also make its own map, field by field."""
-    named = bool(parameters) and any(parameters & line.uses for line in code)
+def _copies_by_a_hosts_map(code: Sequence[Line]) -> bool:
+    """A kernel may also make its own map, field by field."""
     makes_one = any(i.is_a("tensormap.replace") and "rank" in i.opcode.words for i in code)
-    return named or (not makes_one and _has(code, _TENSOR))
+    return not makes_one and _has(code, _TENSOR)
 
 
 def _has(code: Sequence[Line], opcodes: re.Pattern[str]) -> bool:

@@ -21,7 +21,8 @@ class _Marked:
 
     def __post_init__(self) -> None:
         if isinstance(self.array, At):
-            raise CiqError(f"mark the array itself: ciq.At(ciq.{type(self).__name__}(array), ...)")
+            outer, mark = type(self.array).__name__, type(self).__name__
+            raise CiqError(f"mark the array itself: ciq.{outer}(ciq.{mark}(array), ...)")
 
 
 class Out(_Marked):
@@ -72,6 +73,16 @@ class Span(Buffer):
             first = self.offset_of(view) // self.array.itemsize
             data[first : first + view.array.size] = results[view].reshape(-1)
         return data
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Buffer):
+    """Pointers or tensor maps in the GPU's memory, so its contents differ from copy to copy.
+
+    Places in it have its `position`, which comes after those of the parameters.
+    """
+
+    position: int = 0
 
 
 def mapped(value: Any, function: Callable[[Any], Any]) -> Any:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ciq.measure.tensor_maps import MAP_BYTES
+from ciq.measure.tiled import TensorMap
 from ciq.toolchain.layout import Member
 
 POINTER_BYTES = 8
@@ -22,7 +24,7 @@ class _OrderError(TypeError):
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """One number, or an array whose address goes there, or None for a null pointer.
+    """One number, a tensor map, an array or a list whose address goes there, or None for null.
 
     `label` is its place in the value that was given, and `member` what the kernel has there.
     """
@@ -114,6 +116,8 @@ def _takes(member: Member, value: Any) -> bool:
         return True
     if isinstance(value, Mapping):
         return member.kind == "struct"
+    if isinstance(value, TensorMap):
+        return _is_a_map(member)
     leaves = list(member.leaves())
     if not leaves:
         return isinstance(value, tuple) and not value
@@ -125,6 +129,12 @@ def _takes(member: Member, value: Any) -> bool:
     word = isinstance(value, np.unsignedinteger) and all(leaf.kind == "float" for leaf in leaves)
     several = isinstance(value, np.void | np.complexfloating) or (word and leaves[0].size <= 2)
     return several and value.nbytes == member.size
+
+
+def _is_a_map(member: Member) -> bool:
+    """Told by its shape, since libraries have their own names for `CUtensorMap`."""
+    is_opaque = all(leaf.kind in ("signed", "unsigned", "bits") for leaf in member.leaves())
+    return member.size == MAP_BYTES and is_opaque
 
 
 def _by_name(label: str, values: Mapping[Any, Any], struct: Member) -> Iterator[Piece]:
@@ -144,7 +154,8 @@ def _by_name(label: str, values: Mapping[Any, Any], struct: Member) -> Iterator[
     if problems:
         raise TypeError(f"in {struct.path}, {'; '.join(problems)}")
     for name, value in values.items():
-        given = [(f"{label}.{name}", _without_lists(value))]
+        is_table = members[name].kind == "pointer"
+        given = [(f"{label}.{name}", value if is_table else _without_lists(value))]
         yield from _in_order(given, [members[name]], members[name])
 
 
@@ -173,6 +184,10 @@ def _placed(label: str, value: Any, member: Member) -> Iterator[Piece]:
             raise _OrderError(f"the members of {member.path} are in the order {', '.join(names)}")
         inner = [(f"{label}[{at}]", item) for at, item in enumerate(value)]
         yield from _in_order(inner, member.parts, member)
+    elif isinstance(value, TensorMap) and member.kind != "pointer":
+        if not _is_a_map(member):
+            raise TypeError(f"{member.path} is no tensor map, but {describe(value)} was given")
+        yield Piece(label, member.offset, value, member)
     elif member.parts:
         if value.nbytes != member.size:
             count = len(list(member.leaves()))
@@ -236,6 +251,7 @@ def _require_fit(piece: Piece, member: Member) -> None:
     if not piece.is_number:
         is_array = value is None or isinstance(getattr(value, "array", value), np.ndarray)
         as_integer = kind in ("unsigned", "bits") or member.type == "intptr_t"
+        is_array |= isinstance(value, list) and kind == "pointer"
         fits = is_array and (kind == "pointer" or (as_integer and member.type != "size_t"))
     elif kind == "pointer":  # No address on the GPU is known beforehand.
         fits = value.dtype.kind in "iu" and not value
@@ -297,6 +313,8 @@ def _c_type(member: Any) -> Any:
         return np.dtype([("", _c_type(inner)) for inner in member], align=True)
     if isinstance(member, np.generic):
         return member.dtype
+    if isinstance(member, TensorMap):
+        raise TypeError("a struct whose layout is unknown cannot hold a ciq.TensorMap")
     if member is None or isinstance(getattr(member, "array", member), np.ndarray):
         return np.dtype(f"u{POINTER_BYTES}")
     raise TypeError(f"a struct holds arrays and NumPy scalars, not {describe(member)}")

@@ -1,7 +1,7 @@
 """Finding a kernel that reads addresses from its inputs, and follows them.
 
-Such a table holds addresses of the program that made it, which mean nothing to ciq's launch. An
-index or an offset from memory is told from an address by what it is added to.
+As an array of numbers, such a table holds addresses that mean nothing to ciq's launch. An index or
+an offset from memory is told from an address by what it is added to.
 """
 
 import re
@@ -19,10 +19,11 @@ Name = tuple[str, str]
 """A function, and a register in it."""
 
 ArrayAt = Callable[[str, int], str | None]
-"""Names the array whose address is at an offset in a parameter of the kernel."""
+"""Names the array whose address is at an offset in a parameter of the kernel. It is `OWN` for a
+table that ciq fills."""
 
 _WIDE = ("b64", "u64", "s64")
-_OWN = ""  # The origin of an address that is not that of an input.
+OWN = ""  # The origin of an address that is not that of an input.
 
 
 class _Flow(NamedTuple):
@@ -48,9 +49,9 @@ def followed(module: Module, code: Code, array_at: ArrayAt) -> str | None:
     addresses = _spread(dict(_origins(module, code, loads, array_at)), flows, {})
     if ("", "global") in addresses:  # The kernel stores addresses, so it may fill its own table.
         return None
-    set_up = {name: {_OWN} for name, address in reads if addresses.get(address) == {_OWN}}
+    set_up = {name: {OWN} for name, address in reads if addresses.get(address) == {OWN}}
     addresses = _spread(set_up | addresses, flows, {})
-    inputs = ((name, addresses.get(address, set()) - {_OWN}) for name, address in reads)
+    inputs = ((name, addresses.get(address, set()) - {OWN}) for name, address in reads)
     loaded = _spread({name: tables for name, tables in inputs if tables}, flows, addresses)
     for function, line in code:
         name = _call(line)[0] if line.is_a("call") else place(line)[0]
@@ -77,10 +78,10 @@ def _origins(
     for function, line in code:
         for name in variables.keys() & SYMBOL.findall(line.operand_text):
             unset = "=" not in variables[name] and ".shared" not in variables[name]
-            yield (function, name), {f"the variable {name}" if unset else _OWN}
+            yield (function, name), {f"the variable {name}" if unset else OWN}
         on_chip = line.is_a("cvta") and not {"to", "global", "const"} & line.opcode.qualifiers
         if on_chip or (line.is_a("mov") and _is_own(line.inputs[0].text, variables)):
-            yield from (((function, name), {_OWN}) for name in results(line))
+            yield from (((function, name), {OWN}) for name in results(line))
     pointers = {(function, i.inputs[0].text) for function, i in code if i.is_a("cvta")}
     defined = {item.name for item in module.items if item.body}
     opaque = {function for function, i in code if i.is_a("call") and _call(i)[0] not in defined}
@@ -89,10 +90,10 @@ def _origins(
         # From an array in a struct, or from malloc.
         own = symbol.startswith("%") or (symbol.startswith("retval") and function in opaque)
         for at, name in enumerate(results(load) if _space(load) == "param" else ()):
-            if array := array_at(symbol, offset + 8 * at):
+            if (array := array_at(symbol, offset + 8 * at)) is not None:
                 yield (function, name), {array}
             elif own or (function, name) in pointers:  # Or a null pointer.
-                yield (function, name), {_OWN}
+                yield (function, name), {OWN}
 
 
 def _is_own(operand: str, variables: Mapping[str, str]) -> bool:

@@ -84,7 +84,9 @@ class Function:
             kind, declarator = (node.child_by_field_name(f) for f in ("type", "declarator"))
             if kind is None or (declarator is None and spelled(kind) == "void"):
                 continue
-            stars = list(tokens(declarator)).count("*") if declarator else 0
+            words = list(tokens(declarator)) if declarator else []
+            stars = words.count("*")
+            stars += bool(stars) and "[" in words and "(" not in words  # As in float* rows[].
             name = "".join(declared_name(declarator)[-1:])
             found.append(Parameter(name, " ".join(tokens(kind)) + "*" * (stars - 1), stars > 0))
         return found

@@ -50,6 +50,7 @@ KERNEL optional(float** table, float* y) { y[T] = table ? table[0][T] : 1; }
 
 KERNEL gather(const long long* at, float* y) { y[T] = y[at[at[T]]]; }
 KERNEL byte_offsets(const size_t* at, char* y) { y[at[T]] = 1; }
+KERNEL offsets_in_rows(char** rows, const size_t* at) { rows[T][at[T]] = 1; }
 KERNEL offsets_in_shared(const size_t* at, char* y) {
   __shared__ size_t own[32];
   __shared__ char bytes[32];

@@ -1,4 +1,4 @@
-"""Kernels that need more than ciq's launch gives are refused at set-up, and no others."""
+"""Kernels that need more than their launch gives are refused at set-up, and no others."""
 
 import subprocess
 from functools import cache
@@ -22,7 +22,7 @@ from ciq.toolchain.ptxas import assemble, newest_ptx
 
 NEEDS = Path(__file__).with_name("needs.cu")
 X, WORDS = np.zeros(32, np.float32), np.zeros(32, np.uint64)
-TABLE = "reads addresses from argument 0, and ciq does not support a table of pointers"
+TABLE = "reads addresses from argument 0; a table of pointers must be a list of arrays"
 
 
 @cache
@@ -31,28 +31,31 @@ def module():
     return Module.parse(Path("needs.ptx").read_text())
 
 
-def pack(kernel, values):
+def pack(kernel, values, **attributes):
     found = slots(module().entries[kernel])
-    return Arguments(values, Signature(kernel, found, None, code=(module(), kernel)))
+    launches = [Launch((2, 1, 1), (1, 1, 1), 0, **attributes)]
+    return Arguments(
+        values, Signature(kernel, found, None, code=(module(), kernel), launches=launches)
+    )
 
 
 @pytest.mark.parametrize(
     ("kernel", "values", "message"),
     [
-        ("steps", [X, 3], "cooperative launches"),
-        ("sync_in_a_call", [X, 0], "cooperative launches"),
-        ("any_cluster", [X, 0], "__cluster_dims__"),
+        ("steps", [X, 3], "give cooperative=True"),
+        ("sync_in_a_call", [X, 0], "give cooperative=True"),
+        ("any_cluster", [X, 0], "give cluster="),
         ("tensor_copy", [WORDS, 0], "tensor map"),
         ("textured", [X, np.uint64(1)], "texture"),
         ("batched", [WORDS, 0], TABLE),
-        ("batched", [[X, X], 0], TABLE),
+        ("batched", [(X, X), 0], TABLE),
         ("as_integers", [WORDS, 0], TABLE),
         ("linked", [ciq.InOut(WORDS), 0], TABLE),
         ("staged", [WORDS, 0], TABLE),
         ("to_a_call", [WORDS, X], TABLE),
         ("from_a_call", [WORDS, 0], TABLE),
         ("optional", [WORDS, X], TABLE),
-        ("in_a_variable", [X, 0], "from the variable unset, .* table of pointers"),
+        ("in_a_variable", [X, 0], "from the variable unset; a table of pointers"),
     ],
 )
 def test_what_a_launch_lacks_is_named(kernel, values, message):
@@ -81,13 +84,32 @@ def test_a_plain_launch_is_enough(kernel, values):
     assert len(pack(kernel, values).packed) == 2
 
 
-def test_a_stated_cluster_must_be_portable_and_divide_the_grid():
-    def unmet(kernel, blocks):
-        return needs.unmet_by_grid(module().entries[kernel], [Launch((blocks, 1, 1), (1, 1, 1), 0)])
+@pytest.mark.parametrize(
+    ("kernel", "values", "attributes"),
+    [
+        ("steps", [X, 3], {"cooperative": True}),
+        ("any_cluster", [X, 0], {"cluster": (2, 1, 1)}),
+        ("tensor_copy", [ciq.TensorMap(X, 4), 0], {}),
+        ("batched", [[X, X], 0], {}),
+        ("staged", [[X, X], 0], {}),
+        ("from_a_call", [[X, X], 0], {}),
+        ("offsets_in_rows", [[X, X], WORDS], {}),
+    ],
+)
+def test_a_need_can_be_met(kernel, values, attributes):
+    assert len(pack(kernel, values, **attributes).packed) == 2
+
+
+def test_a_stated_cluster_must_agree_with_the_launch():
+    def unmet(kernel, blocks, cluster=None):
+        launch = Launch((blocks, 1, 1), (1, 1, 1), 0, cluster)
+        return needs.unmet_by_grid(module().entries[kernel], [launch])
 
     assert unmet("pair", 4) is None
     assert "do not divide the grid (3, 1, 1)" in unmet("pair", 3)
     assert "a cluster of 16 blocks" in unmet("sixteen", 16)
+    assert unmet("sixteen", 16, (16, 1, 1)) is None
+    assert "but is launched with (4, 1, 1)" in unmet("pair", 4, (4, 1, 1))
 
 
 def test_set_up_refuses_without_a_gpu(no_gpu, tmp_path):

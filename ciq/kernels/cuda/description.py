@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ciq.controls.family import Argument
-from ciq.core.architectures import runs_on
+from ciq.core.architectures import capability, runs_on
 from ciq.core.errors import CiqError, TrialError, whole_number
 from ciq.core.hashing import digest
 from ciq.kernels.cuda.language import CudaLanguage
@@ -17,7 +17,7 @@ from ciq.kernels.description import ASSUMED_ARCH, NO_ARCH, Description, Paramete
 from ciq.measure.arguments import Signature, as_bytes
 from ciq.measure.case import Case, Inputs, Reference
 from ciq.measure.hardware import Gpu
-from ciq.measure.launch import Launch
+from ciq.measure.launch import Dim3, Launch
 from ciq.ptx import names
 from ciq.ptx.entry import Slot, slots
 from ciq.ptx.module import Module
@@ -30,6 +30,8 @@ Size = int | Sequence[int] | Callable[[Parameters], int | Sequence[int]]
 Bytes = int | Callable[[Parameters], int]
 
 _MOST_THREADS = 1024
+_MOST_IN_A_CLUSTER = 16
+_HOPPER = 90
 _IN_RECIPE = (
     "assume",
     "params",
@@ -51,7 +53,7 @@ class Shape:
     """One of several inputs that a kernel is tuned for at once.
 
     The score is the mean over the shapes by `weight`, which says how often each is launched.
-    `grid` and `shared_bytes` default to the kernel's.
+    `grid`, `shared_bytes` and `cluster` default to the kernel's.
     """
 
     name: str
@@ -59,6 +61,7 @@ class Shape:
     args: Inputs
     grid: Size | None = None
     shared_bytes: Bytes | None = None
+    cluster: Size | None = None
     weight: float = 1.0
 
 
@@ -70,6 +73,8 @@ class CudaDescription(Description):
     shapes: list[Shape]
     defines: Mapping[str, Any]
     compiler: str | None
+    cooperative: bool = False
+    dependent: bool = False
     project: Project = field(default_factory=Project)
 
     @property
@@ -86,6 +91,10 @@ class CudaDescription(Description):
     ) -> CudaLanguage:
         notes += self.project.notes
         arch, flags = self.arch or self._architecture(gpu, notes), self.target()["flags"]
+        for launch in self.plan(self.defaults).launches:
+            if (launch.cluster or launch.dependent) and capability(arch) < _HOPPER:
+                what = "a cluster" if launch.cluster else "a dependent launch"
+                raise CiqError(f"{what} needs sm_{_HOPPER} or later, not {arch}")
         front_end = choose(self.source, arch, flags, self.cwd, self.compiler, driver)
         language = CudaLanguage(
             front_end, self.kernel or "", self.defines, self.defaults, arch=arch, cache=cache
@@ -104,14 +113,7 @@ class CudaDescription(Description):
         block = dim3("block", _value(self.block, parameters))
         if math.prod(block) > _MOST_THREADS:
             raise CiqError(f"block {block} has more than {_MOST_THREADS} threads")
-        launches = (
-            Launch(
-                dim3("grid", _value(shape.grid, parameters)),
-                block,
-                whole_number("shared_bytes", _value(shape.shared_bytes, parameters), least=0),
-            )
-            for shape in self.shapes
-        )
+        launches = (self._launch(shape, block, parameters) for shape in self.shapes)
         return Plan(parameters, block, tuple(launches))
 
     def signature(self, language: CudaLanguage, notes: list[str]) -> Signature:
@@ -126,6 +128,7 @@ class CudaDescription(Description):
             "no_alias" in self.assume,
             layouts=_layouts(language, found, notes) if self.shapes and unclear else [],
             code=(Module(tuple(code.module.reached_from(code.name))), code.name),
+            launches=self.plan(self.defaults).launches,
         )
 
     def cases(self, language: CudaLanguage) -> tuple[list[Case], Reference]:
@@ -164,6 +167,18 @@ class CudaDescription(Description):
         recipe |= {name: getattr(self, name) for name in _IN_RECIPE}
         ptxas = self.ptxas and list(map(str, self.ptxas))
         return {"recipe": recipe | {"ptxas": ptxas}, "cwd": str(self.cwd)}
+
+    def _launch(self, shape: Shape, block: Dim3, parameters: Parameters) -> Launch:
+        grid = dim3("grid", _value(shape.grid, parameters))
+        shared = whole_number("shared_bytes", _value(shape.shared_bytes, parameters), least=0)
+        cluster = (
+            None if shape.cluster is None else dim3("cluster", _value(shape.cluster, parameters))
+        )
+        if cluster and math.prod(cluster) > _MOST_IN_A_CLUSTER:
+            raise CiqError(f"cluster {cluster} has more than {_MOST_IN_A_CLUSTER} blocks")
+        if cluster and any(size % step for size, step in zip(grid, cluster, strict=True)):
+            raise CiqError(f"cluster {cluster} does not divide the grid {grid}")
+        return Launch(grid, block, shared, cluster, self.cooperative, self.dependent)
 
     def _architecture(self, gpu: Gpu | None, notes: list[str]) -> str:
         if built := self.project.architecture(gpu.arch if gpu else None, ASSUMED_ARCH, notes):

@@ -24,7 +24,7 @@ class CudaKernel(Kernel):
 
     `args` is a function of a NumPy generator that returns the kernel's arguments, with outputs
     marked `ciq.Out` or `ciq.InOut`. Without it, the kernel can be tuned by compiling alone.
-    `grid`, `block` and `shared_bytes` may be functions of the `params`.
+    `grid`, `block`, `shared_bytes` and `cluster` may be functions of the `params`.
     """
 
     def __init__(
@@ -36,6 +36,9 @@ class CudaKernel(Kernel):
         block: Size | None = None,
         args: Inputs | None = None,
         shared_bytes: Bytes = 0,
+        cluster: Size | None = None,
+        cooperative: bool = False,
+        dependent: bool = False,
         shapes: Sequence[Shape] = (),
         constants: Mapping[str, Any] | None = None,
         reference: Callable[..., Any] | None = None,
@@ -80,7 +83,9 @@ class CudaKernel(Kernel):
             source=file,
             kernel=kernel,
             block=block,
-            shapes=_shapes(shapes, args, grid, shared_bytes),
+            shapes=_shapes(shapes, args, grid, shared_bytes, cluster),
+            cooperative=bool(cooperative),
+            dependent=bool(dependent),
             constants=dict(constants or {}),
             reference=reference,
             rtol=rtol,
@@ -129,7 +134,11 @@ def _database(given: PathLike, source: Path, script: str | None) -> Path:
 
 
 def _shapes(
-    shapes: Sequence[Shape], args: Inputs | None, grid: Size | None, shared_bytes: Bytes
+    shapes: Sequence[Shape],
+    args: Inputs | None,
+    grid: Size | None,
+    shared_bytes: Bytes,
+    cluster: Size | None,
 ) -> list[Shape]:
     if shapes and args is not None:
         raise CiqError("give args or shapes, not both")
@@ -147,6 +156,7 @@ def _shapes(
                 args=shape.args,
                 grid=grid if shape.grid is None else shape.grid,
                 shared_bytes=shared_bytes if shape.shared_bytes is None else shape.shared_bytes,
+                cluster=cluster if shape.cluster is None else shape.cluster,
                 weight=positive_number("weight", shape.weight),
             )
         )

@@ -6,6 +6,7 @@ import numpy as np
 
 from ciq.controls.family import Argument
 from ciq.measure.arguments import Arguments, Signature
+from ciq.measure.tensor_maps import MAP_BYTES
 from ciq.toolchain.layout import Kind, Member
 
 _KINDS: dict[str, Kind] = {"b": "bool", "i": "signed", "u": "unsigned", "f": "float"}
@@ -27,7 +28,11 @@ def passed(signature: Signature, launches: Iterator[Arguments]) -> list[Argument
 def _leaves(signature: Signature, given: Arguments) -> Iterator[tuple[int, Member, str, object]]:
     arrays = {place for buffer in given.buffers for place in buffer.places}
     for position, layout in enumerate(signature.layouts or _guessed(signature, given)):
+        maps = [offset for at, offset in given.maps if at == position]
         for leaf in layout.leaves():
+            if any(0 <= leaf.offset - first < MAP_BYTES for first in maps):
+                yield position, leaf, "", None  # It differs with the array's address.
+                continue
             data = given.packed[position][leaf.offset : leaf.offset + leaf.size]
             number = int.from_bytes(data, "little", signed=leaf.kind in ("signed", "enum"))
             if leaf.kind == "pointer":
@@ -52,7 +57,7 @@ def _guessed(signature: Signature, given: Arguments) -> Sequence[Member]:
     for name, slot, value in zip(signature.names, signature.slots, given.values, strict=True):
         kind: Kind = "bits"
         if slot.kind != "bytes":
-            scalar = value is not None and np.ndim(value) == 0
+            scalar = not isinstance(value, tuple | None) and np.ndim(value) == 0
             kind = _KINDS.get(np.asarray(value).dtype.kind, "bits") if scalar else "pointer"
             kind = "unsigned" if kind == "signed" and value >= 0 else kind
         members.append(Member(name, 0, slot.size, "float" if slot.kind == "f" else kind))
