@@ -29,7 +29,18 @@ UNSEEN = {
     "conv_rtx3090, compile time": ("conv_rtx3090.csv.gz", [R, C]),
     "dedisp, compile time": ("dedisp_mi250x.csv.gz", [R, C]),
 }
-"""Problems that played no part in the development of `surrogate`."""
+SET_ASIDE = {
+    "pnpoly_rtx3090, compile time": ("pnpoly_rtx3090.csv.gz", [R, C]),
+    "pnpoly_rtx2080ti": ("pnpoly_rtx2080ti.csv.gz", [R]),
+    "gemm_rtx3090, compile time": ("gemm_rtx3090.csv.gz", [R, C]),
+    "gemm_rtx2080ti": ("gemm_rtx2080ti.csv.gz", [R]),
+    "conv_mi250x, compile time": ("conv_mi250x.csv.gz", [R, C]),
+    "conv_a4000": ("conv_a4000.csv.gz", [R]),
+    "dedisp_a100, compile time": ("dedisp_a100.csv.gz", [R, C]),
+    "dedisp_w7800": ("dedisp_w7800.csv.gz", [R]),
+}
+"""Chosen by their names alone. No algorithm is developed on these, on ciq's own landscapes, or on
+the synthetic problems from 100 to 109."""
 
 _NAMES = {name.removeprefix(landscapes.PREFIX): name for name in landscapes.names()}
 OWN = {
