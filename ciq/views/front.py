@@ -12,6 +12,7 @@ from ciq.views.scene import BLUE, Layer, Panel, Scene, Tag
 
 _MOST_TAGS = 15
 _TAG_SIZES = {2: (0.09, 0.05), 3: (0.1, 0.1, 0.08)}  # As shares of the axes.
+_TAG_GAP, _LETTER = 0.04, 0.022
 
 
 def flat(found: Findings, quantities: Sequence[Objective], mark: Point | None) -> Scene:
@@ -63,7 +64,10 @@ def _tags(front: list[Point], scales: Sequence[Scale]) -> list[Tag]:
             groups.append([row])
     tags = []
     for group in groups:
-        at = (places[0, group].max(), *places[1:, group].mean(axis=1))
-        between = "\n" if len(scales) == 2 else ", "  # In 3D, the view sets the order.
-        tags.append(Tag(between.join(points[row].label for row in group), at, "right", BLUE))
+        labels, flat = [points[row].label for row in group], len(scales) == 2
+        width = _TAG_GAP + _LETTER * max(map(len, labels))
+        left = flat and shares[group, 0].max() + width > 1  # It would run off the panel.
+        at = ((min if left else max)(places[0, group]), *places[1:, group].mean(axis=1))
+        between = "\n" if flat else ", "  # In 3D, the view sets the order.
+        tags.append(Tag(between.join(labels), at, "left" if left else "right", BLUE))
     return tags

@@ -28,7 +28,11 @@ _PENS: dict[str, dict[str, Any]] = {
     "steps": {"width": 2, "shape": "hv"},
 }
 _FAINT = {"halo": 0.3, "thread": 0.6}
-_SIDES: dict[str, dict[str, Any]] = {"right": {"xanchor": "left", "xshift": 10}, "on": {}}
+_SIDES: dict[str, dict[str, Any]] = {
+    "right": {"xanchor": "left", "xshift": 10},
+    "left": {"xanchor": "right", "xshift": -10},
+    "on": {},
+}
 
 
 def _text(text: str) -> str:

@@ -53,7 +53,7 @@ class Tag:
 
     text: str
     at: tuple[float, ...]
-    side: Literal["right", "on"]
+    side: Literal["right", "left", "on"]
     colour: str = DARK
 
 

@@ -34,6 +34,7 @@ _PENS: dict[str, dict[str, Any]] = {
 }
 _SIDES: dict[str, dict[str, Any]] = {
     "right": {"xytext": (9, 0)},
+    "left": {"xytext": (-9, 0), "ha": "right"},
     "on": {"xytext": (0, 0), "ha": "center"},
 }
 

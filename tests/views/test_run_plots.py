@@ -1,6 +1,7 @@
 import io
 import itertools
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -220,3 +221,11 @@ def test_a_bad_request_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "plotly", None)
     with pytest.raises(ciq.CiqError, match="needs plotly"):
         run.plot(interactive=True)
+
+
+def test_no_label_of_a_front_runs_off_the_figure():
+    figure = ciq.load(Path(__file__).parents[2] / "benchmarks/results/fronts/hgemm_wmma").plot()
+    figure.draw_without_rendering()
+    labels = [(text, axes) for axes in figure.axes for text in axes.texts]
+    assert {text.get_text() for text, _ in labels} == {"24", "250"}
+    assert all(text.get_window_extent().x1 < axes.bbox.x1 for text, axes in labels)
