@@ -8,6 +8,7 @@ from ciq.core.version import __version__ as __version__
 if TYPE_CHECKING:
     from ciq.core.errors import CiqError as CiqError
     from ciq.core.objective import Objective as Objective
+    from ciq.core.only_if import only_if as only_if
     from ciq.kernels.captured.kernel import CapturedKernel as CapturedKernel
     from ciq.kernels.cuda.description import Shape as Shape
     from ciq.kernels.cuda.kernel import CudaKernel as CudaKernel
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from ciq.measure.pointers import Out as Out
     from ciq.measure.tiled import TensorMap as TensorMap
     from ciq.search.ga import PoolCullGA as PoolCullGA
+    from ciq.search.operators import Breeding as Breeding
+    from ciq.search.operators import FirstSample as FirstSample
+    from ciq.search.operators import Mutation as Mutation
     from ciq.shipping.rebuild import load_kernel as load_kernel
     from ciq.studies.compare import compare as compare
     from ciq.tuning.problem import TuningProblem as TuningProblem
@@ -31,12 +35,15 @@ if TYPE_CHECKING:
 # Names are imported on first use, so that the command line and the workers start quickly.
 _HOMES = {
     "At": "measure.pointers",
+    "Breeding": "search.operators",
     "CapturedKernel": "kernels.captured.kernel",
     "CiqError": "core.errors",
     "Command": "workloads.command",
     "CudaKernel": "kernels.cuda.kernel",
+    "FirstSample": "search.operators",
     "Function": "workloads.function",
     "InOut": "measure.pointers",
+    "Mutation": "search.operators",
     "Objective": "core.objective",
     "Out": "measure.pointers",
     "PoolCullGA": "search.ga",
@@ -50,6 +57,7 @@ _HOMES = {
     "compare": "studies.compare",
     "load": "views.run",
     "load_kernel": "shipping.rebuild",
+    "only_if": "core.only_if",
     "tune": "tuning.tune",
 }
 __all__ = list(_HOMES)

@@ -71,6 +71,13 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def number_within(name: str, value: Any, least: float, most: float) -> float:
+    """`value` as a float, or an error that names the setting."""
+    if not isinstance(value, Real) or not least <= float(value) <= most:
+        raise CiqError(f"{name} must be between {least:g} and {most:g}, not {value!r}")
+    return float(value)
+
+
 def as_path(name: str, value: Any) -> Path:
     """`value` as a path with `~` expanded, or an error that names the setting."""
     if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in str(value):

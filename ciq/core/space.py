@@ -10,7 +10,8 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
-from ciq.core.errors import CiqError
+from ciq.core.errors import CiqError, unknown
+from ciq.core.only_if import Dependence, dependence_of
 
 DEFAULT = "default"
 """The choice that leaves a control to the compiler."""
@@ -114,6 +115,13 @@ class Space:
     """Configurations that the workload's author chose, which every search tries first."""
     start: Genes = ()
     """Choices that are likely to pay, so that most random candidates should have them."""
+    dependences: tuple[Dependence, ...] = ()
+    """Among the user's parameters."""
+
+    def __post_init__(self) -> None:
+        for name in (name for dependence in self.dependences for name in dependence.names):
+            if name not in self._parameters:
+                raise unknown("parameter of only_if", name, self._parameters)
 
     @property
     def default(self) -> Genes:
@@ -140,12 +148,31 @@ class Space:
     def allows(self, genes: Genes) -> bool:
         return self.constraint is None or self.constraint(self.config(genes))
 
+    def canonical(self, genes: Genes) -> Genes:
+        """The same configuration, with each parameter that does not matter at its default."""
+        if not self.dependences:
+            return genes
+        places, found = self._parameters, genes
+        for _ in range(len(self.dependences) + 1):  # One may depend on what another resets.
+            values = {name: self.controls[at].choices[found[at]] for name, at in places.items()}
+            unmet = [d for d in self.dependences if not _allowed([d.test], values)]
+            idle = {places[name] for dependence in unmet for name in dependence.names}
+            before, found = found, tuple(0 if at in idle else g for at, g in enumerate(genes))
+            if found == before:
+                return found
+        raise CiqError(f"the tests of only_if depend on each other in a circle, for {values}")
+
+    @cached_property
+    def _parameters(self) -> dict[str, int]:
+        return {c.name: at for at, c in enumerate(self.controls) if not c.optional}
+
     def broken(self, genes: Genes) -> int:
         """How many constraints it breaks, as far as they can be told apart."""
-        if not (isinstance(self.constraint, partial) and self.constraint.func is _allowed):
+        genes = self.canonical(genes)
+        if not (rules := _rules(self.constraint)):
             return int(not self.allows(genes))
         config, count = self.config(genes), 0
-        for rule in self.constraint.args[0]:
+        for rule in rules:
             try:
                 count += not rule(config)
             except Exception:  # It may rely on an earlier one. If not, `allows` reports it.
@@ -180,6 +207,19 @@ def all_of(constraints: Constraint | Iterable[Constraint]) -> Constraint | None:
     if not all(map(callable, rules)):
         raise CiqError("each constraint must be a function of a dict of parameters")
     return partial(_allowed, rules) if rules else None
+
+
+def dependences_in(constraint: Constraint | None) -> tuple[Dependence, ...]:
+    """What `only_if` has put among the constraints that `all_of` joined."""
+    return tuple(filter(None, map(dependence_of, _rules(constraint))))
+
+
+def _rules(constraint: Constraint | None) -> list[Constraint]:
+    return (
+        constraint.args[0]
+        if isinstance(constraint, partial) and constraint.func is _allowed
+        else []
+    )
 
 
 def _allowed(rules: list[Constraint], parameters: dict[str, Any]) -> bool:

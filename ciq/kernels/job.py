@@ -17,7 +17,7 @@ from ciq.core.architectures import runs_on
 from ciq.core.errors import CiqError, TrialError, unknown
 from ciq.core.fingerprint import hash_of
 from ciq.core.objective import Objective, Objectives, as_objectives
-from ciq.core.space import Config, Control, Space, parameter
+from ciq.core.space import Config, Control, Space, dependences_in, parameter
 from ciq.core.workload import Build, BuildAll, Job, Shipment
 from ciq.kernels.builder import PLAN, KernelBuilder
 from ciq.kernels.compiler import Compiler
@@ -149,7 +149,10 @@ class KernelJob(Job):
         space = Space((*own, *controls), rule and (lambda c: rule(by_site(c, PARAMETER))))
         suggested = [*kernel.suggested(space, self.notes), *map(space.nearest, found.suggested)]
         return replace(
-            space, suggested=tuple(dict.fromkeys(suggested)), start=space.nearest(found.start)
+            space,
+            suggested=tuple(dict.fromkeys(suggested)),
+            start=space.nearest(found.start),
+            dependences=dependences_in(kernel.constraint),
         )
 
     def identity(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from ciq.acf.model import Measurement
 from ciq.core.errors import CiqError
 from ciq.core.files import read_versioned
 from ciq.core.objective import Objective
-from ciq.core.space import Control
+from ciq.core.space import Control, plain
 from ciq.core.trial import require_distinct_columns
 
 FORMAT = "ciq-run"
@@ -38,6 +38,11 @@ class ControlRecord(_Part):
     key: str
     family: str
     choices: Annotated[list[Any], Field(min_length=1)]
+
+    @classmethod
+    def of(cls, control: Control) -> Self:
+        choices = plain(control.choices)
+        return cls(name=control.name, key=control.key, family=control.family, choices=choices)
 
     def as_control(self) -> Control:
         """Its weight is not on record, so it gets a middling one."""

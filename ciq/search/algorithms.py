@@ -18,6 +18,7 @@ from ciq.search import stock
 from ciq.search.ga import PoolCullGA
 from ciq.search.listing import ListedEvaluator
 from ciq.search.log import BudgetSpent
+from ciq.search.operators import OwnAlgorithm
 from ciq.search.problem import SearchProblem
 
 ALGORITHMS = {
@@ -35,8 +36,8 @@ DEFAULT_BUDGET = 488
 EXHAUSTED = "the space is exhausted"
 OUT_OF_PATIENCE = "its patience ran out"
 
-_STALLED = 200  # Steps in a row in which an algorithm asks for nothing new.
-_HOPELESS = 32  # Trials that may all fail before the search gives up.
+STALLED = 200  # Steps in a row in which an algorithm asks for nothing new.
+HOPELESS = 32  # Trials that may all fail before the search gives up.
 
 
 @runtime_checkable
@@ -64,9 +65,8 @@ def create(algorithm: Given) -> Algorithm:
 
 def describe(given: Given, algorithm: Algorithm) -> dict[str, Any]:
     """The name and the plain settings of an algorithm that has not started."""
-    if type(algorithm) is PoolCullGA:  # Its generations only set the budget.
-        names = ("pool_size", "cull_size", "mutate_rate")
-        return {"name": "ga", **{name: getattr(algorithm, name) for name in names}}
+    if isinstance(algorithm, OwnAlgorithm) and (own := algorithm.settings()):
+        return own
     if isinstance(given, str):
         return {"name": given}
     if isinstance(given, Sampler):
@@ -106,7 +106,7 @@ def solve(
     with stock.seeded(seed), contextlib.suppress(BudgetSpent):
         with _blaming(algorithm, problem):
             stock.set_up(algorithm, problem, seed)
-        while len(log) < min(budget, size) and stalled < _STALLED:
+        while len(log) < min(budget, size) and stalled < STALLED:
             if too_late():
                 raise OutOfTime  # A resume's recorded trials never reach the pipeline.
             before = len(log)
@@ -116,7 +116,7 @@ def solve(
                 break
             stalled = 0 if len(log) > before else stalled + 1
             log.generation = algorithm.n_iter or 1
-            if not checked and len(log) >= _HOPELESS:
+            if not checked and len(log) >= HOPELESS:
                 checked = True
                 log.require_a_success()
     log.require_a_success()
@@ -137,10 +137,11 @@ def _blaming(algorithm: Algorithm, problem: SearchProblem) -> Iterator[None]:
     """Says whether an algorithm failed in the user's code, and where, or in a library's."""
     try:
         yield
-    except (CiqError, BudgetSpent, OutOfTime, CancelledError):
+    except (CiqError, OutOfTime, CancelledError):
         raise
     except Exception as error:
-        name = type(getattr(algorithm, "sampler", algorithm)).__name__
+        given = getattr(algorithm, "sampler", getattr(algorithm, "loop", algorithm))
+        name = getattr(given, "__name__", type(given).__name__)
         reason = errors.describe(error)
         if place := place_in_users_code(error):
             if not isinstance(error, AssertionError | ValueError):

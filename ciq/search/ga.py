@@ -1,13 +1,13 @@
 """The pool/cull genetic algorithm."""
 
-from numbers import Real
+from typing import Any
 
 from pymoo.core.population import Population
 from pymoo.operators.survival.rank_and_crowding import RankAndCrowding
 from pymoo.termination.max_gen import MaximumGenerationTermination
 from pymoo.util.display.output import Output
 
-from ciq.core.errors import CiqError, whole_number
+from ciq.core.errors import CiqError, number_within, whole_number
 from ciq.core.space import Genes
 from ciq.search.operators import BatchAlgorithm, first_sample, variation
 from ciq.search.variation import Row
@@ -33,10 +33,14 @@ class PoolCullGA(BatchAlgorithm):
         self.generations = whole_number("generations", generations)
         if cull_size >= pool_size:
             raise CiqError(f"cull_size ({cull_size}) must be less than pool_size ({pool_size})")
-        if not isinstance(mutate_rate, Real) or not 0 <= mutate_rate <= 1:
-            raise CiqError(f"mutate_rate must be between 0 and 1, not {mutate_rate!r}")
-        self.mutate_rate: float = float(mutate_rate)
+        self.mutate_rate = number_within("mutate_rate", mutate_rate, 0, 1)
         super().__init__(termination=MaximumGenerationTermination(generations), output=Output())
+
+    def settings(self) -> dict[str, Any] | None:
+        if type(self) is not PoolCullGA:
+            return None
+        names = ("pool_size", "cull_size", "mutate_rate")  # Its generations only set the budget.
+        return {"name": "ga", **{name: getattr(self, name) for name in names}}
 
     def _initialize_infill(self) -> Population:
         return first_sample(self, self.pool_size)

@@ -16,8 +16,11 @@ from ciq.execution.futures import OutOfTime, completed, then
 from ciq.search.patience import Patience
 
 
-class BudgetSpent(Exception):
-    """The algorithm asked for more distinct configurations than budget or patience allow."""
+class BudgetSpent(BaseException):
+    """The algorithm asked for more distinct configurations than budget or patience allow.
+
+    It must pass through the `except Exception` of a user's loop.
+    """
 
 
 class TrialLog:
@@ -71,7 +74,7 @@ class TrialLog:
         first = self.request(space.default) if space.allows(space.default) else None
         if needs_default and first and not (trial := first.result()).ok:
             raise CiqError(f"the default build failed: {trial.outcome.reason}")
-        for genes in filter(space.allows, space.suggested):
+        for genes in filter(space.allows, map(space.canonical, space.suggested)):
             self.request(genes)
 
     def evaluate(self, batch: Sequence[Genes]) -> dict[Genes, Trial]:

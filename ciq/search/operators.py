@@ -4,6 +4,7 @@ from abc import abstractmethod
 from typing import Any
 
 import numpy as np
+import pymoo.core.mutation
 from pymoo.core.algorithm import Algorithm
 from pymoo.core.infill import InfillCriterion
 from pymoo.core.population import Population
@@ -11,13 +12,14 @@ from pymoo.core.sampling import Sampling
 from pymoo.util.display.output import Output
 from pymoo.util.optimum import filter_optimum
 
-from ciq.core.errors import CiqError
+from ciq.core.errors import CiqError, number_within
 from ciq.core.space import Genes
 from ciq.search.problem import SearchProblem
 from ciq.search.variation import Row, Variation
 
 _CROSSOVER = 0.8
-_EXTRA_MUTATIONS = 0.6
+_MOST_EXTRA = 1000
+EXTRA_MUTATIONS = 0.6
 
 
 def population(rows: list[Genes]) -> Population:
@@ -46,12 +48,33 @@ class FirstSample(Sampling):
         return first_sample(kwargs["algorithm"], n_samples)
 
 
+class Mutation(pymoo.core.mutation.Mutation):
+    """Changes one control, and on average `extra_mutations` more. Promising controls change most
+    often; one that is set may be unset, and a number often steps to its neighbour."""
+
+    def __init__(self, extra_mutations: float = EXTRA_MUTATIONS) -> None:
+        super().__init__()
+        self.extra_mutations = number_within("extra_mutations", extra_mutations, 0, _MOST_EXTRA)
+
+    def _do(self, problem: Any, X: Any, *args: Any, **kwargs: Any) -> Row:
+        vary = variation(kwargs["algorithm"])
+        return np.array([vary.mutate(np.array(problem.genes(x)), self.extra_mutations) for x in X])
+
+
 class Breeding(InfillCriterion):
     """Binary tournaments, uniform crossover, and a mutation of one gene or a few.
 
     pymoo's own operators for categories pick parents at random and redraw half of all genes,
-    which is close to random search.
+    which is close to random search. A child comes from two parents with the chance `crossover`,
+    and then mutates as by `Mutation`. No child is a repeat, or breaks a constraint.
     """
+
+    def __init__(
+        self, crossover: float = _CROSSOVER, extra_mutations: float = EXTRA_MUTATIONS
+    ) -> None:
+        super().__init__()
+        self.crossover_rate = number_within("crossover", crossover, 0, 1)
+        self.extra_mutations = number_within("extra_mutations", extra_mutations, 0, _MOST_EXTRA)
 
     def do(self, problem: Any, pop: Population, n_offsprings: int, **kwargs: Any) -> Population:
         vary = variation(kwargs["algorithm"])
@@ -62,13 +85,22 @@ class Breeding(InfillCriterion):
             return rows[min(vary.rng.integers(len(rows), size=2), key=standing.__getitem__)]
 
         def child() -> Row:
-            row = vary.cross(parent(), parent()) if vary.rng.random() < _CROSSOVER else parent()
-            return vary.mutate_some(row, 1 + vary.rng.poisson(_EXTRA_MUTATIONS))
+            crossed = vary.rng.random() < self.crossover_rate
+            row = vary.cross(parent(), parent()) if crossed else parent()
+            return vary.mutate(row, self.extra_mutations)
 
         return population(vary.fill(n_offsprings, child))
 
 
-class BatchAlgorithm(Algorithm):
+class OwnAlgorithm(Algorithm):
+    """One that ciq has written, and that may say itself what a run records of it."""
+
+    def settings(self) -> dict[str, Any] | None:
+        """Its name, and all that must stay the same for a search to resume."""
+        return None
+
+
+class BatchAlgorithm(OwnAlgorithm):
     """Proposes one batch a step. Once evaluated, that is in `off`, and has joined `pop`."""
 
     @abstractmethod

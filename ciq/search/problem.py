@@ -38,14 +38,14 @@ class SearchProblem(Problem):
 
     def config(self, x: Any) -> dict[str, Any]:
         """The value of each control, by name, for one row of X."""
-        pairs = zip(self.space.controls, self.genes(x), strict=True)
+        pairs = zip(self.space.controls, self.space.canonical(self.genes(x)), strict=True)
         return {control.name: control.choices[gene] for control, gene in pairs}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # pymoo copies the problem along with each entry of an algorithm's history.
 
     def _evaluate(self, X: Any, out: dict[str, Any], *args: Any, **kwargs: Any) -> None:
-        rows = [self.genes(x) for x in X]
+        rows = [self.space.canonical(self.genes(x)) for x in X]
         trials = self.log.evaluate(rows)
         out["F"] = np.full((len(rows), self.n_obj), FAILED)
         out["G"] = np.ones((len(rows), 1))

@@ -97,7 +97,8 @@ class Surrogate(Learner):
 
     def _viable(self, bred: list[list[int]], seen: set[Genes]) -> tuple[Rows, Matrix]:
         """Those that are new, allowed and likely to work, with that chance. `seen` gains all."""
-        unseen = [genes for genes in dict.fromkeys(map(tuple, bred)) if genes not in seen]
+        distinct = dict.fromkeys(map(variation(self).space.canonical, map(tuple, bred)))
+        unseen = [genes for genes in distinct if genes not in seen]
         seen.update(unseen)
         if not len(new := np.array(list(filter(variation(self).space.allows, unseen)))):
             return self._known[:0], np.empty(0)

@@ -83,7 +83,8 @@ class Variation:
     def sample(self, count: int) -> list[Genes]:
         """New random candidates, and fewer if the space runs out. The first sample starts with
         the default and all that is suggested, even if those are more than `count`."""
-        first = list(filter(self._claim, (self.space.default, *self.space.suggested)))
+        claimed = map(self._claim, (self.space.default, *self.space.suggested))
+        first = [genes for genes in claimed if genes is not None]
         return first + self.fill(count - len(first), self.random)
 
     def fill(self, count: int, make: Callable[[], Row]) -> list[Genes]:
@@ -129,6 +130,10 @@ class Variation:
     def cross(self, first: Row, second: Row) -> Row:
         """Uniform crossover."""
         return np.where(self.rng.random(first.shape) < 0.5, first, second)
+
+    def mutate(self, row: Row, extra: float) -> Row:
+        """Change one gene, and on average `extra` more."""
+        return self.mutate_some(row, 1 + self.rng.poisson(extra))
 
     def mutate_some(self, row: Row, count: int) -> Row:
         """Change `count` genes, chosen by weight."""
@@ -195,19 +200,21 @@ class Variation:
     def _are_too_costly(self, codes: Row) -> NDArray[np.bool_]:
         return self._costly[codes] & (self.rng.random(codes.shape) > COSTLY)
 
-    def _claim(self, genes: Genes) -> bool:
+    def _claim(self, genes: Genes) -> Genes | None:
+        """Its canonical form, if that is new and allowed."""
+        genes = self.space.canonical(genes)
         if genes in self.seen or not self.space.allows(genes):
-            return False
+            return None
         self.seen.add(genes)
-        return True
+        return genes
 
     def _renew(self, row: Row) -> Genes | None:
         if self._listing:
             nearest = self._listing.nearest(tuple(row.tolist()), self.seen, self.rng)
-            return nearest if nearest and self._claim(nearest) else None
+            return nearest and self._claim(nearest)
         for attempt in range(_RETRIES):
             varied = self.mutate_some(row, 1 + attempt // 4) if attempt else row
-            if self._claim(genes := tuple(varied.tolist())):
+            if genes := self._claim(tuple(varied.tolist())):
                 return genes
         found = None if self.sparse else self._any()
         return self._repair(tuple(row.tolist())) if self.sparse else found
@@ -215,7 +222,7 @@ class Variation:
     def _repair(self, genes: Genes) -> Genes | None:
         """A new candidate near `genes`, or else from a random start or near an earlier one."""
         for attempt in range(_REPAIRS):
-            if self._claim(found := repaired(self.space, genes, self.rng, wander=attempt > 0)):
+            if found := self._claim(repaired(self.space, genes, self.rng, wander=attempt > 0)):
                 return found
             row = self.random()
             if self.seen and attempt % 2:
@@ -229,13 +236,14 @@ class Variation:
         if self._rest is None:
             listable = self.space.size <= _LISTABLE
             for _ in range(_DRAWS if listable else 500 * _DRAWS):
-                if self._claim(genes := tuple(self.rng.integers(self._sizes).tolist())):
+                if genes := self._claim(tuple(self.rng.integers(self._sizes).tolist())):
                     return genes
             self.sparse = not listable
             every = itertools.product(*map(range, self.space.sizes)) if listable else ()
-            rest = [g for g in every if g not in self.seen and self.space.allows(g)]
+            distinct = (genes for genes in every if genes == self.space.canonical(genes))
+            rest = [g for g in distinct if g not in self.seen and self.space.allows(g)]
             self._rest = [rest[i] for i in self.rng.permutation(len(rest))]
         while self._rest:
-            if self._claim(genes := self._rest.pop()):
+            if genes := self._claim(self._rest.pop()):
                 return genes
         return None

@@ -8,6 +8,7 @@ from ciq.core.workload import Workload
 from ciq.search import algorithms
 from ciq.search.problem import SearchProblem
 from ciq.tuning.evaluator import Evaluator
+from ciq.tuning.loop import Given, as_algorithm
 
 
 class TuningProblem(SearchProblem):
@@ -39,9 +40,9 @@ class TuningProblem(SearchProblem):
         self.evaluator = workload
         super().__init__(self.evaluator.log, self.evaluator.job.objectives)
 
-    def search(self, algorithm: algorithms.Given, seed: int, budget: int) -> str:
+    def search(self, algorithm: Given, seed: int, budget: int) -> str:
         """The search of `ciq.tune`, whose trials are then in `log`. Returns why it ended."""
-        searcher = algorithms.create(algorithm)
+        searcher = algorithms.create(as_algorithm(algorithm))
         self.evaluator.begin(seed, budget)
         return algorithms.solve(searcher, self, seed, self.evaluator.pipeline.past_deadline)
 

@@ -42,10 +42,7 @@ def new_record(evaluator: Evaluator, workload: Workload, **settings: Any) -> Rec
         name=job.name,
         workload=plain(job.identity() | inputs),
         objectives=list(job.objectives),
-        space=[
-            ControlRecord(name=c.name, key=c.key, family=c.family, choices=plain(c.choices))
-            for c in evaluator.space.controls
-        ],
+        space=list(map(ControlRecord.of, evaluator.space.controls)),
         environment=environment | job.details() | facts,
         notes=list(job.notes),
         **settings,

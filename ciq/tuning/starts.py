@@ -82,7 +82,7 @@ def fit_starts(
     for start in starts:
         if isinstance(start, Earlier):
             found += _carry_over(space, start, notes)
-        elif space.allows(genes := genes_of(space, start)):
+        elif space.allows(genes := space.canonical(genes_of(space, start))):
             found.append(genes)
         else:
             raise CiqError(f"start_from has {start!r:.100}, which this workload does not allow")
@@ -101,7 +101,7 @@ def _carry_over(space: Space, earlier: Earlier, notes: list[str]) -> list[Genes]
                 changes[name] = value
             else:
                 lost.append(f"{name}={value}")
-        if space.allows(genes := genes_of(space, changes)):
+        if space.allows(genes := space.canonical(genes_of(space, changes))):
             found.append(genes)
             kept += changes
     note = f"from {earlier.name}, carried over: {_listed(kept)}"

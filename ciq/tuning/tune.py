@@ -9,6 +9,7 @@ from ciq.core.errors import positive_number, whole_number
 from ciq.core.objective import Limits, Objectives
 from ciq.core.workload import Workload
 from ciq.search import algorithms
+from ciq.tuning.loop import Given, as_algorithm
 from ciq.tuning.starts import Start, read_starts
 from ciq.tuning.tuner import Plan, Tuner
 from ciq.views.run import Run
@@ -16,7 +17,7 @@ from ciq.views.run import Run
 
 def tune(
     workload: Workload,
-    algorithm: algorithms.Given = "surrogate",
+    algorithm: Given = "surrogate",
     *,
     objectives: Objectives | None = None,
     budget: int | None = None,
@@ -34,9 +35,9 @@ def tune(
 ) -> Run:
     """Search a workload, confirm the best that was found, and save it all in `out`.
 
-    `algorithm` is a name, a pymoo algorithm or an Optuna sampler. `budget` counts distinct
-    configurations, failed ones included. `timeout` is the seconds that a trial may take to build,
-    and again to measure.
+    `algorithm` is a name, a pymoo algorithm, an Optuna sampler, or a function of a tuner that loops
+    over its `evaluate`. `budget` counts distinct configurations, failed ones included. `timeout` is
+    the seconds that a trial may take to build, and again to measure.
     `time_limit` is the seconds that this call may take. `workers` is how many builds run at once.
     `gpus` is how many GPUs measure, or "all". `ray` is the address of a Ray cluster, or "auto".
     The same call with the same `out` resumes, and a larger budget extends. Without `out`, a new
@@ -50,6 +51,7 @@ def tune(
     SystemExit.
     """
     started = time.monotonic()
+    algorithm = as_algorithm(algorithm)
     searcher = algorithms.create(algorithm)
     plan = Plan(
         algorithms.describe(algorithm, searcher),

@@ -2,23 +2,22 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any, Literal, Self
 
-import pandas as pd
 from pymoo.core.algorithm import Algorithm
 
 from ciq.core.errors import CiqError, as_path, whole_number
 from ciq.core.objective import Limits, Objectives, as_limits
-from ciq.core.space import plain
+from ciq.core.space import Genes, plain
 from ciq.core.trial import Trial
 from ciq.core.workload import Workload
 from ciq.execution.futures import OutOfTime
-from ciq.runs import journal, results
+from ciq.runs import results
 from ciq.runs.directory import Directory, new_folder, require_free
 from ciq.runs.record import RECORD, Record
 from ciq.search import algorithms
@@ -27,15 +26,15 @@ from ciq.tuning import saving
 from ciq.tuning.confirm import confirm
 from ciq.tuning.evaluator import Evaluator
 from ciq.tuning.forms import write_build_form
+from ciq.tuning.loop import Loop
 from ciq.tuning.problem import TuningProblem
 from ciq.tuning.schedule import Schedule
-from ciq.tuning.starts import Earlier, fit_starts, genes_of
+from ciq.tuning.starts import Earlier, fit_starts
 from ciq.tuning.stopping import Signals, time_limited
 from ciq.views.progress import Display
 from ciq.views.run import Run
 
 _OUT_OF_TIME = "the time limit was reached"
-_FORBIDDEN = {"trial": -1, "status": "forbidden", "values": {}, "elapsed": 0.0}
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Plan:
 _OWN_LOOP = Plan({"name": "own loop"})
 
 
-class Tuner:
+class Tuner(Loop):
     """Gives a search loop of your own the workers, the run directory and the confirmation.
 
     The settings are those of `ciq.tune`, which alone gives a `plan`. With the same `out`, trials on
@@ -112,38 +111,13 @@ class Tuner:
             saving.make_paths_portable(record.environment, folder)
             directory = stack.enter_context(closing(Directory(folder, record, evaluator.space)))
             self._directory, self._record = directory, directory.record
-            self._pipeline, self._log = evaluator.pipeline, evaluator.log
+            self._pipeline = evaluator.pipeline
+            super().__init__(evaluator.log, directory.space, evaluator.job.objectives, seed)
             stack.callback(self._pipeline.close)  # Before the journal, to which its threads write.
             stack.enter_context(time_limited(self._pipeline, self._started, plan.time_limit))
             self._seconds = {"prepare": time.monotonic() - self._started}
             self._restore()
             self._resources = stack.pop_all()
-
-    @property
-    def space(self) -> dict[str, list[Any]]:
-        """Each control's choices, by the name of its column. The first choice is the default."""
-        return {control.name: list(control.choices) for control in self._directory.space.controls}
-
-    def evaluate(self, configs: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
-        """Evaluate configurations in parallel, and return their rows of `run.trials`, in order.
-
-        A control that is left out keeps its default. What a constraint forbids is no trial: its
-        row has the status "forbidden" and the number -1. Each call is a generation.
-        """
-        if isinstance(configs, Mapping) or not isinstance(configs, Iterable):
-            raise CiqError(f"evaluate takes a list of dicts, not {configs!r:.100}")
-        space = self._directory.space
-        batch = [genes_of(space, config) for config in configs]
-        with self._searching():
-            trials, generation = self._log.evaluate(batch), self._log.generation
-        self._log.generation += 1
-        rows = [
-            journal.row_of(trials[genes], space)
-            if genes in trials
-            else _FORBIDDEN | {"generation": generation, "controls": space.changes(genes)}
-            for genes in batch
-        ]
-        return Run(self._directory.folder, self._record, rows).trials
 
     def finish(self) -> Run:
         """Confirm the front, write its ACFs, and close the tuner."""
@@ -205,6 +179,10 @@ class Tuner:
                 error.add_note(
                     f"{count} trials and their front are in {folder}, which can be resumed"
                 )
+
+    def _trials(self, batch: list[Genes]) -> dict[Genes, Trial]:
+        with self._searching():
+            return self._log.evaluate(batch)
 
     def _restore(self) -> None:
         """Take over what an earlier part of this search has recorded."""

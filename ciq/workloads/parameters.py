@@ -5,14 +5,15 @@ from typing import Any
 
 from ciq.core.errors import CiqError, unknown
 from ciq.core.objective import Objective, Objectives, as_objectives
-from ciq.core.space import Constraint, Space, all_of, parameter
+from ciq.core.space import Constraint, Space, all_of, dependences_in, parameter
 
 
 def space_of(space: Mapping[str, Iterable[Any]], constraints: Iterable[Constraint]) -> Space:
     if not isinstance(space, Mapping) or not space:
         raise CiqError("space must be a dict that gives the values of at least one parameter")
     controls = tuple(parameter(name, values) for name, values in space.items())
-    return Space(controls, all_of(constraints))
+    rule = all_of(constraints)
+    return Space(controls, rule, dependences=dependences_in(rule))
 
 
 def chosen_among(offered: Iterable[Objective], wanted: Objectives) -> tuple[Objective, ...]:

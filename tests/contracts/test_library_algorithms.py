@@ -105,7 +105,7 @@ def course(workload, algorithm, budget, recorded=()):
 
 @pytest.mark.parametrize("name", SHIPPED)
 def test_it_runs_and_resumes_as_if_unbroken_or_is_refused(name, recording, monkeypatch):
-    monkeypatch.setattr("ciq.search.algorithms._STALLED", 40)
+    monkeypatch.setattr("ciq.search.algorithms.STALLED", 40)
     kind, objectives = SHIPPED[name]
     workload = recording(objectives)
     if name in REFUSED:

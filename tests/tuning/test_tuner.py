@@ -83,8 +83,9 @@ def test_a_loop_in_which_nothing_works_says_why_and_leaves_no_folder():
     assert not Path("run").exists()
 
 
-def test_the_manuals_loop_runs():
+@pytest.mark.parametrize("heading", ["A loop of your own", "A loop as an algorithm"])
+def test_the_manuals_loop_runs(heading):
     manual = (Path(__file__).parents[2] / "docs/searching.md").read_text()
-    code = manual.partition("## A loop of your own")[2].split("```python")[1].split("```")[0]
+    code = manual.partition(f"## {heading}")[2].split("```python")[1].split("```")[0]
     exec(code, names := {"ciq": ciq, "workload": ciq.Function(bowl, SPACE)})
     assert names["run"].front[["x", "y"]].values.tolist() == [[3, 3]]
