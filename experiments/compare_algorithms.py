@@ -24,6 +24,7 @@ def main():
             budget=options.budget,
             out=options.out / f"{name}-{options.unlisted}",
             workers=options.workers,
+            blocks="seeds",
         )
         print(f"\n{name}: medians\n{at_marks(study, problems, marks)}")
         print(f"10th percentiles\n{at_marks(study, problems, marks, 0.1)}")

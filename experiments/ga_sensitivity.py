@@ -27,6 +27,7 @@ def main():
         budget=MARKS[-1],
         out=options.out,
         workers=options.workers,
+        blocks="seeds",
     )
     print(f"runtime\n{at_marks(study, alone, MARKS)}\nfronts\n{at_marks(study, several, MARKS)}")
     print((study.path / "tables/ranks.md").read_text())

@@ -25,6 +25,7 @@ def main():
         budget=BUDGET,
         out=options.out,
         workers=options.workers,
+        blocks="seeds",
     )
     medians = study.summary.pivot_table("median", "algorithm", "indicator", sort=False)
     runs = study.runs.groupby("algorithm")[["failed", "wall_seconds"]].mean() / BUDGET

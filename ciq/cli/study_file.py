@@ -31,7 +31,7 @@ def read_study(path: Path) -> dict[str, Any]:
         if len(data) > _MAX_BYTES:
             raise CiqError("it is larger than 1 MB, the limit")
         study = tomllib.loads(data.decode("utf-8-sig"))
-        _check(study, "the study", "workloads", "algorithms", "seeds", "budget")
+        _check(study, "the study", "workloads", "algorithms", "seeds", "budget", "blocks")
         workloads = [_workload(entry, path.parent) for entry in study.pop("workloads", [])]
         algorithms = [_algorithm(entry, path.parent) for entry in study.pop("algorithms", [])]
         for what, found in (("workload", workloads), ("algorithm", algorithms)):
@@ -97,6 +97,10 @@ def _algorithm(entry: Any, folder: Path) -> tuple[str, Any]:
         return entry.get("name", "ga"), ciq.PoolCullGA(**entry["ga"])
     file = folder / entry["file"]
     algorithm = run_file(file, "algorithm")
-    if not isinstance(algorithm, Algorithm | Sampler):
-        raise CiqError(f"{file} must define `algorithm`, a pymoo algorithm object or a sampler")
+    if isinstance(algorithm, type) or not (
+        isinstance(algorithm, Algorithm | Sampler) or callable(algorithm)
+    ):
+        raise CiqError(
+            f"{file} must define `algorithm`: a pymoo algorithm object, a sampler or a loop"
+        )
     return entry.get("name", file.stem), algorithm

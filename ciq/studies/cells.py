@@ -2,8 +2,11 @@
 
 import contextlib
 import json
+import platform
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +20,7 @@ from ciq.core.fingerprint import hash_of, place_in_users_code
 from ciq.core.hashing import digest
 from ciq.core.objective import Objective, Objectives
 from ciq.core.space import plain
+from ciq.core.version import __version__
 from ciq.core.workload import Workload
 from ciq.search.algorithms import Given
 from ciq.tuning.problem import TuningProblem
@@ -31,6 +35,7 @@ class Cell(BaseModel):
 
     `readings` are what the algorithm was told, and `truths` the same without replayed noise.
     `seconds` is the tuning time up to each trial, and `front` what the search hands back.
+    `configs` are each trial's changes from the `defaults`. Release 0.1.0 kept no configurations.
     """
 
     format: Literal["ciq-study-run"] = "ciq-study-run"
@@ -41,6 +46,20 @@ class Cell(BaseModel):
     front: list[Point]
     ended: str
     wall_seconds: float
+    defaults: dict[str, Any] = {}
+    configs: list[dict[str, Any]] | None = None
+    statuses: list[str] | None = None
+    environment: dict[str, str] = {}
+
+
+@cache
+def environment() -> dict[str, str]:
+    """What the course of a search may depend on."""
+    found = {"ciq": __version__, "python": platform.python_version()}
+    for name in ("pymoo", "numpy", "scipy", "moocore", "pandas", "optuna"):
+        with contextlib.suppress(PackageNotFoundError):
+            found[name] = version(name)
+    return found | {"system": platform.platform()}
 
 
 @dataclass(frozen=True)
@@ -53,6 +72,8 @@ class Subject:
     in_process: bool
     key: str
     known: Matrix | None
+    data: dict[str, Any] = field(default_factory=dict)
+    """What identifies it, with hashes of its code or its data."""
 
     @classmethod
     def of(cls, workload: Workload, objectives: Objectives | None) -> "Subject":
@@ -61,15 +82,16 @@ class Subject:
         with temporary_folder() as scratch:
             job = workload.prepare(objectives, scratch)
             key = digest(json.dumps(plain([job.identity(), *map(asdict, job.objectives)])))
+            data = job.identity() | (job.details() if job.in_process else {})
         if not isinstance(job, ReplayJob):
-            return cls(job.name, workload, job.objectives, job.in_process, key, None)
+            return cls(job.name, workload, job.objectives, job.in_process, key, None, data)
         known = []
         for genes in job.landscape.entries:
             with contextlib.suppress(TrialError):
                 known.append(_signed(job.recorded(genes), job.objectives))
         if not known:
             raise CiqError("no configuration of the recording has all of these objectives")
-        return cls(job.name, workload, job.objectives, True, key, np.array(known))
+        return cls(job.name, workload, job.objectives, True, key, np.array(known), data)
 
 
 def _signed(values: dict[str, float], objectives: tuple[Objective, ...]) -> Point:
@@ -114,6 +136,10 @@ class Runner:
             front=front,
             ended=ended,
             wall_seconds=wall_seconds,
+            defaults={control.name: plain(control.choices[0]) for control in log.space.controls},
+            configs=[log.space.changes(trial.genes) for trial in trials],
+            statuses=[trial.outcome.status for trial in trials],
+            environment=environment(),
         )
 
     def tune(self, workload: str, algorithm: str, seed: int, out: Path, **scale: Any) -> Cell:
@@ -140,6 +166,10 @@ class Runner:
             front=[_signed(point, goals) for point in run.front.to_dict("records")],
             ended=run.record.ended,
             wall_seconds=run.record.seconds["total"],
+            defaults={control.name: control.choices[0] for control in run.record.space},
+            configs=[row["controls"] for row in rows],
+            statuses=[row["status"] for row in rows],
+            environment=environment(),
         )
 
 

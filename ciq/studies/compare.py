@@ -1,9 +1,7 @@
 """Running a study, workloads x algorithms x seeds at one budget, and writing its folder."""
 
 import contextlib
-import io
 import itertools
-import json
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import as_completed
@@ -13,11 +11,9 @@ from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from ciq.core.cells import table_text
 from ciq.core.errors import CiqError, TrialError, as_path, unknown, whole_number
 from ciq.core.files import read_versioned, write_whole
 from ciq.core.fingerprint import place_in_users_code
@@ -30,22 +26,15 @@ from ciq.execution.backend import Backend
 from ciq.execution.backends import gpu_count, open_backend
 from ciq.execution.pool import Pool
 from ciq.runs.directory import file_name, make_folder, new_folder
-from ciq.search.algorithms import Given, Sampler, create, describe
+from ciq.search.algorithms import Sampler, create, describe
 from ciq.studies.cells import Cell, Runner, Subject, fingerprint
-from ciq.studies.comparison import Comparison, Key
-from ciq.studies.figures import STYLE, figures
-from ciq.studies.tables import tables
-
-MANIFEST = "study.json"
+from ciq.studies.comparison import BLOCKS, Comparison, Key
+from ciq.studies.manifest import claim
+from ciq.studies.output import write_all
+from ciq.tuning.loop import Given, as_algorithm
 
 _MAX_CELL_BYTES = 256 << 20
 _NO_LIMIT = 1e9
-_FRAMES = ("scores", "curves", "summary", "tests", "ranks", "attainment", "runs")
-_OPTIONAL = {
-    "tables": ("tests", "ranks"),
-    "figures": ("convergence_time", "attainment", "critical_difference"),
-}
-_DOTS_AN_INCH = 300
 
 
 def compare(
@@ -56,6 +45,7 @@ def compare(
     budget: int = 200,
     objectives: Objectives | Mapping[str, Objectives | None] | None = None,
     out: str | os.PathLike[str] | None = None,
+    blocks: str = "workloads",
     workers: int | None = None,
     gpus: int | str | None = None,
     ray: str | None = None,
@@ -68,20 +58,25 @@ def compare(
     Replays run `workers` at a time, by default one for each core. Other workloads run one after
     another through `ciq.tune`, with `workers` builds at once. A search that is already in `out`,
     with the same data, settings and code of the user's algorithm, is not run again. `gpus` and
-    `ray` are as for `ciq.tune`; replays spread over the cluster too.
+    `ray` are as for `ciq.tune`; replays spread over the cluster too. Friedman's test takes each
+    workload as a block, or with `blocks="seeds"` each seed of each.
     """
     budget = whole_number("budget", budget)
     workers = None if workers is None else whole_number("workers", workers)
     seed_list = _seeds(seeds)
+    if not isinstance(blocks, str) or blocks not in BLOCKS:
+        raise unknown("kind of blocks", blocks, BLOCKS)
     scale = {"workers": workers, "gpus": gpu_count(gpus), "ray": ray and "auto"}
     with open_backend(ray) as backend:
         with answered_by(backend.ask):
             runner = Runner(_subjects(workloads, objectives), _algorithms(algorithms), budget)
         folder = new_folder("study") if out is None else as_path("out", out)
-        _claim(folder, runner, seed_list)
+        claim(folder, runner, seed_list, blocks)
         cells = _complete(runner, _paths(runner, seed_list, folder), backend, scale, progress)
     order = itertools.product(runner.subjects, runner.algorithms, seed_list)
-    comparison = Comparison(folder, runner.subjects, {key: cells[key] for key in order}, budget)
+    comparison = Comparison(
+        folder, runner.subjects, {key: cells[key] for key in order}, budget, blocks
+    )
     write_all(comparison)
     return comparison
 
@@ -214,47 +209,11 @@ def _subjects(workloads: Any, objectives: Any) -> dict[str, Subject]:
     return subjects
 
 
-def _algorithms(algorithms: Any) -> dict[str, Given]:
-    named = _named("algorithm", algorithms, lambda given: describe(given, create(given))["name"])
-    for algorithm in named.values():
-        create(algorithm)
-    return named
+def _algorithms(algorithms: Any) -> dict[str, Any]:
+    def name_of(given: Given) -> str:
+        return describe(algorithm := as_algorithm(given), create(algorithm))["name"]
 
-
-def _claim(folder: Path, runner: Runner, seeds: list[int]) -> None:
-    """Make `folder` a study's, and put its settings on record."""
-    make_folder(folder)
-    if not (folder / MANIFEST).exists() and any(folder.glob("[!.]*")):
-        raise CiqError(f"{folder} is neither empty nor a study's folder; choose another")
-    manifest = {
-        "format": "ciq-study",
-        "version": 1,
-        "budget": runner.budget,
-        "seeds": seeds,
-        "workloads": {n: [o.name for o in s.objectives] for n, s in runner.subjects.items()},
-        "algorithms": {n: describe(a, create(a)) for n, a in runner.algorithms.items()},
-        "environment": {"ciq": __version__, **{n: version(n) for n in ("pymoo", "numpy")}},
-    }
-    write_whole(folder / MANIFEST, json.dumps(manifest, indent=1) + "\n")
-    for name in ("tables", "figures"):
-        make_folder(folder / name)
-
-
-def write_all(comparison: Comparison) -> None:
-    folder = comparison.path
-    for kind, names in _OPTIONAL.items():  # An earlier study may have had what this one lacks.
-        for name in names:
-            for suffix in ("md", "tex", "pdf", "png"):
-                (folder / kind / f"{name}.{suffix}").unlink(missing_ok=True)
-    for name in _FRAMES:
-        write_whole(folder / f"{name}.csv", table_text(getattr(comparison, name), digits=9))
-    for name, table in tables(comparison).items():
-        write_whole(folder / "tables" / f"{name}.md", table.markdown())
-        write_whole(folder / "tables" / f"{name}.tex", table.latex())
-    with matplotlib.rc_context(STYLE):
-        for name, figure in figures(comparison).items():
-            for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
-                image = io.BytesIO()
-                figure.savefig(image, format=kind, dpi=_DOTS_AN_INCH, metadata=metadata)
-                write_whole(folder / "figures" / f"{name}.{kind}", image.getvalue())
-                figure.set_layout_engine("none")  # It is laid out now.
+    named = _named("algorithm", algorithms, name_of)
+    for given in named.values():
+        name_of(given)
+    return {name: as_algorithm(given) for name, given in named.items()}

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from ciq.analysis.pareto import HIGHER_IS_BETTER, Matrix, Yardstick, attainment
 from ciq.analysis.significance import friedman, holm, mann_whitney
 from ciq.core.errors import CiqError
+from ciq.core.trial import free_column
 from ciq.studies.cells import Cell, Point, Subject
 
 Key = tuple[str, str, int]
@@ -17,6 +19,10 @@ Key = tuple[str, str, int]
 KEY = ["workload", "algorithm", "seed"]
 MAIN = "main"
 """Stands for the hypervolume, or for the optimum where a workload has one objective."""
+
+BLOCKS = ("workloads", "seeds")
+TARGETS: tuple[float, ...] = (0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.998, 0.999)
+"""Shares of the main indicator, whose gaps to 1 are about evenly spaced in their logarithms."""
 
 _ATTAINED = (25, 50, 75)
 
@@ -28,13 +34,20 @@ def quartiles(values: Matrix) -> Matrix:
 
 
 class Comparison:
-    """What `ciq.compare` returns. Each table is also a CSV file of the same name in `path`."""
+    """What `ciq.compare` returns. Each table is also a CSV file of the same name in `path`,
+    and those of `trials` are in that folder."""
 
     def __init__(
-        self, path: Path, subjects: dict[str, Subject], cells: dict[Key, Cell], budget: int
+        self,
+        path: Path,
+        subjects: dict[str, Subject],
+        cells: dict[Key, Cell],
+        budget: int,
+        blocks: str = "workloads",
     ) -> None:
         self.path = path.absolute()
         self.subjects, self.cells, self.budget = subjects, cells, budget
+        self.blocks = blocks if len(subjects) > 1 else "seeds"
         self.algorithms = list(dict.fromkeys(algorithm for _, algorithm, _ in cells))
         self.seeds = list(dict.fromkeys(seed for _, _, seed in cells))
         self.yardsticks = {name: self._yardstick(name) for name in subjects}
@@ -100,10 +113,14 @@ class Comparison:
 
     @cached_property
     def ranks(self) -> pd.DataFrame:
-        """Friedman's mean ranks, with each workload and seed as one block. 1 is the best."""
+        """Friedman's mean ranks, of which 1 is the best. A block is one of the `blocks`: a
+        workload, by its medians, or one seed of a workload."""
         rows = []
         for name in (MAIN, *HIGHER_IS_BETTER) if len(self.algorithms) > 1 else ():
-            found = friedman(np.vstack([self._merits(w, name) for w in self.subjects]))
+            merits = [self._merits(workload, name) for workload in self.subjects]
+            if self.blocks == "workloads":
+                merits = [np.median(each, axis=0).round(12) for each in merits]
+            found = friedman(np.vstack(merits))
             rows += [
                 (name, algorithm, rank, found.p_value, found.critical_difference)
                 for algorithm, rank in zip(self.algorithms, found.ranks, strict=True)
@@ -139,12 +156,82 @@ class Comparison:
         ]
         return pd.DataFrame(rows, columns=[*KEY, "trials", "failed", "ended", "wall_seconds"])
 
+    @cached_property
+    def ecdf(self) -> pd.DataFrame:
+        """The share of the pairs of a seed and one of the TARGETS that is `reached` by `trials`."""
+        parts = []
+        for workload in self.subjects:
+            reached = self._reached(workload).mean(axis=(1, 3))
+            steps = np.arange(1, reached.shape[1] + 1)
+            parts += [
+                pd.DataFrame({KEY[0]: workload, KEY[1]: name, "trials": steps, "reached": row})
+                for name, row in zip(self.algorithms, reached, strict=True)
+            ]
+        return pd.concat(parts, ignore_index=True)
+
+    @cached_property
+    def ert(self) -> pd.DataFrame:
+        """Expected running time: the trials that all seeds spent before they reached a `target`
+        or ended, over the number of `successes`. Without any, it is infinite."""
+        rows = []
+        for workload in self.subjects:
+            for name, reached in zip(self.algorithms, self._reached(workload), strict=True):
+                lengths = [[len(self.cells[workload, name, seed].readings)] for seed in self.seeds]
+                hit = reached[:, -1]
+                spent = np.where(hit, reached.argmax(axis=1) + 1, lengths).sum(axis=0)
+                rows += [
+                    (workload, name, target, count, trials / count if count else np.inf)
+                    for target, count, trials in zip(TARGETS, hit.sum(axis=0), spent, strict=True)
+                ]
+        return pd.DataFrame(rows, columns=[*KEY[:2], "target", "successes", "trials"])
+
+    @cached_property
+    def trials(self) -> dict[str, pd.DataFrame]:
+        """For each workload, a row for each trial: its readings and its configuration."""
+        return {name: self._trials(name) for name in self.subjects}
+
+    def shares(self, workload: str) -> Matrix:
+        """The main indicator by algorithm, seed and trial."""
+        values = self.curves.loc[self.curves["workload"] == workload, self.main_indicator(workload)]
+        return values.to_numpy(float).reshape(len(self.algorithms), len(self.seeds), -1)
+
+    @property
+    def blocking(self) -> str:
+        """What the ranks are taken over, in words."""
+        workloads, seeds = len(self.subjects), len(self.seeds)
+        if self.blocks == "workloads":
+            return f"blocks: {workloads} workloads, each by its median of {seeds} seeds"
+        where = "the one workload" if workloads == 1 else f"each of {workloads} workloads"
+        return f"blocks: {seeds} seeds of {where}, so the result holds for no other"
+
     @property
     def rank_test(self) -> str:
         return "Friedman's" if len(self.algorithms) > 2 else "the sign test's"
 
     def main_indicator(self, workload: str) -> str:
         return "hypervolume" if len(self.subjects[workload].objectives) > 1 else "optimum"
+
+    def _reached(self, workload: str) -> NDArray[np.bool_]:
+        """By algorithm, seed, trial and target."""
+        best = np.maximum.accumulate(self.shares(workload), axis=2).round(12)
+        return best[..., None] >= np.array(TARGETS)
+
+    def _trials(self, workload: str) -> pd.DataFrame:
+        goals = self.subjects[workload].objectives
+        cells = {key[1:]: cell for key, cell in self.cells.items() if key[0] == workload}
+        controls = list(dict.fromkeys(name for cell in cells.values() for name in cell.defaults))
+        rows = []
+        for key, cell in cells.items():
+            for trial, reading in enumerate(cell.readings):
+                status = cell.statuses[trial] if cell.statuses else "ok" if reading else "error"
+                values = [o.sign * reading[at] if reading else np.nan for at, o in enumerate(goals)]
+                config = cell.defaults | cell.configs[trial] if cell.configs else {}
+                rows.append([*key, trial, status, *values, *map(config.get, controls)])
+        names = [*(goal.name for goal in goals), *controls]
+        keys = [free_column(name, names) for name in (*KEY[1:], "trial", "status")]
+        table = pd.DataFrame(rows, columns=keys + names, dtype=object)
+        # A control keeps its values as they are, unless they are all of one type.
+        return table.apply(lambda c: c.infer_objects() if c.map(type).nunique() == 1 else c)
 
     def _merits(self, workload: str, indicator: str) -> Matrix:
         """Seeds by algorithms, signed so that higher is better."""

@@ -13,7 +13,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from ciq.analysis.intervals import ALPHA
 from ciq.analysis.pareto import LABELS, Matrix, non_dominated
 from ciq.core.objective import display_unit
-from ciq.studies.comparison import MAIN, Comparison, quartiles
+from ciq.studies.comparison import MAIN, TARGETS, Comparison, quartiles
+from ciq.studies.pens import pens
 from ciq.views.marks import HUGE
 
 STYLE: dict[Any, Any] = {
@@ -21,15 +22,17 @@ STYLE: dict[Any, Any] = {
     "axes.titlesize": 8.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "lines.linewidth": 1.3,
+    "lines.linewidth": 1.1,
+    "legend.handlelength": 3,
     "pdf.fonttype": 42,  # Publishers refuse Type 3.
     "text.parse_math": False,
     "text.usetex": False,
 }
 
 _WIDTH = 7.0
-_COLOURS = ("#666666", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000")
-_DASHES = ((), (4, 1.5), (1, 1), (5, 1.5, 1, 1.5), (2, 1), (4, 1, 1, 1, 1, 1), (9, 2))
+_MARKER_GAP = 0.3  # As a share of a panel's diagonal.
+_MOST_IN_NARROW, _MOST_WIDE = 6, 8  # The lines of a narrow panel, and the wide ones on a page.
+_MOST_BANDS = 4  # More would hide each other.
 _TIME_STEPS = 200
 _LOGARITHMIC = 5  # An axis whose ends differ by this factor.
 
@@ -38,6 +41,7 @@ def figures(comparison: Comparison) -> dict[str, Figure]:
     """Those that the study has the data for. Call this, and save them, under STYLE."""
     workloads, curves = list(comparison.subjects), comparison.curves
     found = {"convergence": _convergence(comparison, workloads, "trials")}
+    found |= {"ecdf": _ecdf(comparison), "ert": _ert(comparison)}
     timed = set(curves.loc[curves["seconds"] > 0, "workload"])
     if timed:
         found["convergence_time"] = _convergence(
@@ -50,21 +54,25 @@ def figures(comparison: Comparison) -> dict[str, Figure]:
     return found
 
 
-def _pen(number: int) -> dict[str, Any]:
-    dashes = _DASHES[number % len(_DASHES)]
-    return {"color": _COLOURS[number % len(_COLOURS)], "linestyle": (0, dashes) if dashes else "-"}
+def _curve(axes: Axes, comparison: Comparison, number: int, *xy: Any, **more: Any) -> None:
+    """An algorithm's line, with markers where those of the others are not."""
+    start = _MARKER_GAP * (number + 0.5) / len(comparison.algorithms)
+    pen = pens(comparison.algorithms)[comparison.algorithms[number]]
+    pen["markevery"] = start, _MARKER_GAP
+    axes.plot(*xy, **pen | more)
 
 
 def _panels(
     comparison: Comparison, workloads: list[str], note: str, extra: dict[str, Line2D]
 ) -> tuple[Figure, list[Axes]]:
     """A panel for each workload, over a legend of the algorithms."""
-    columns = 2 if len(workloads) == 4 else min(len(workloads), 3)
+    crowded = len(comparison.algorithms) > _MOST_IN_NARROW and len(workloads) <= _MOST_WIDE
+    columns = min(len(workloads), 2 if crowded or len(workloads) == 4 else 3)
     rows = math.ceil(len(workloads) / columns)
-    keys = {name: Line2D([], [], **_pen(n)) for n, name in enumerate(comparison.algorithms)}
+    keys = {name: Line2D([], [], **pen) for name, pen in pens(comparison.algorithms).items()}
     labels, handles = [*keys, *extra], [*keys.values(), *extra.values()]
     width = _WIDTH if columns > 1 else _WIDTH / 1.6
-    fitting = max(1, int(width / (0.6 + 0.062 * max(map(len, labels)))))
+    fitting = max(1, int(width / (0.7 + 0.062 * max(map(len, labels)))))
     legend_rows = math.ceil(len(labels) / fitting)
     figure = Figure(figsize=(width, 0.3 + 0.18 * legend_rows + 2.1 * rows), layout="constrained")
     panels = [figure.add_subplot(rows, columns, at + 1) for at in range(len(workloads))]
@@ -81,11 +89,14 @@ def _panels(
     return figure, panels
 
 
+def _live(comparison: Comparison) -> str:
+    live = not all(subject.in_process for subject in comparison.subjects.values())
+    return "; live searches by their unconfirmed readings" * live
+
+
 def _convergence(comparison: Comparison, workloads: list[str], across: str) -> Figure:
-    seeds = len(comparison.seeds)
-    note = f"median and quartiles of {seeds} seeds"
-    if not all(comparison.subjects[workload].in_process for workload in workloads):
-        note += "; live searches by their unconfirmed readings"
+    seeds, bands = len(comparison.seeds), len(comparison.algorithms) <= _MOST_BANDS
+    note = f"median{' and quartiles' * bands} of {seeds} seeds{_live(comparison)}"
     figure, panels = _panels(comparison, workloads, note, {})
     for axes, workload in zip(panels, workloads, strict=True):
         curves = comparison.curves[comparison.curves["workload"] == workload]
@@ -103,10 +114,11 @@ def _convergence(comparison: Comparison, workloads: list[str], across: str) -> F
                     [np.append(0, y)[np.searchsorted(x, grid, "right")] for x, y in pairs]
                 )
             low, median, high = quartiles(ys)
-            pen = _pen(number)
-            axes.fill_between(grid, low, high, color=pen["color"], alpha=0.12, linewidth=0)
-            axes.plot(grid, median, **pen)
-            lows.append(low[len(low) // 8])
+            _curve(axes, comparison, number, grid, median)
+            if bands:
+                colour = axes.lines[-1].get_color()
+                axes.fill_between(grid, low, high, color=colour, alpha=0.12, linewidth=0)
+            lows.append((low if bands else median)[len(low) // 8])
         # The first few trials would squash the part in which the algorithms differ.
         top = max(1.0, float(np.quantile(values[:, :, -1], 0.75, axis=1).max()))
         margin = 0.03 * max(top - min(lows), 0.02)
@@ -120,8 +132,45 @@ def _convergence(comparison: Comparison, workloads: list[str], across: str) -> F
     return figure
 
 
+def _ecdf(comparison: Comparison) -> Figure:
+    """A panel for each workload, after one for all of them together."""
+    count, seeds = len(comparison.subjects), len(comparison.seeds)
+    reached = comparison.ecdf["reached"].to_numpy().reshape(count, len(comparison.algorithms), -1)
+    titles = [*[f"all {count} workloads"] * (count > 1), *comparison.subjects]
+    tables = [*[reached.mean(axis=0)] * (count > 1), *reached]
+    targets = f"{len(TARGETS)} targets, {TARGETS[0]} to {TARGETS[-1]} of the best"
+    figure, panels = _panels(comparison, titles, f"{targets}; {seeds} seeds{_live(comparison)}", {})
+    for axes, table in zip(panels, tables, strict=True):
+        for number, row in enumerate(table):
+            _curve(axes, comparison, number, np.arange(1, len(row) + 1), row)
+        axes.set(xlabel="trials", ylabel="share of targets reached", xlim=(0, None), ylim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    return figure
+
+
+def _ert(comparison: Comparison) -> Figure:
+    note = f"a line ends where none of {len(comparison.seeds)} seeds got further{_live(comparison)}"
+    figure, panels = _panels(comparison, list(comparison.subjects), note, {})
+    shape = len(panels), len(comparison.algorithms), len(TARGETS)
+    tables = comparison.ert["trials"].to_numpy().reshape(shape)
+    places = -np.log1p(-np.array(TARGETS))
+    for axes, workload, table in zip(panels, comparison.subjects, tables, strict=True):
+        for number, row in enumerate(table):
+            ends = np.flatnonzero(np.isfinite(row)).tolist()
+            marked = sorted({*ends[number % 3 :: 3], *ends[-1:]})
+            _curve(axes, comparison, number, places[ends], row[ends], markevery=marked)
+        finite = np.append(table[np.isfinite(table)], comparison.budget)
+        axes.set_ylim(_frame(axes, "y", finite))
+        shown = max(int(np.isfinite(table).any(axis=0).sum()), 2)
+        ticks = slice(0, shown, math.ceil(shown / 4))
+        axes.set_xticks(places[ticks], [f"{target:g}" for target in TARGETS[ticks]])
+        label = LABELS[comparison.main_indicator(workload)]
+        axes.set(xlabel=f"target {label}", ylabel="expected trials")
+    return figure
+
+
 def _attainment(comparison: Comparison, workloads: list[str]) -> Figure:
-    dots: dict[str, Any] = {"color": "black", "marker": "o", "markersize": 2.5, "linestyle": ""}
+    dots: dict[str, Any] = {"color": "black", "marker": ".", "markersize": 3.5, "linestyle": ""}
     note = f"what half of the {len(comparison.seeds)} seeds reached"
     figure, panels = _panels(
         comparison, workloads, note, {"reference front": Line2D([], [], **dots)}
@@ -144,8 +193,13 @@ def _attainment(comparison: Comparison, workloads: list[str]) -> Figure:
         far = [ends[sign > 0] for ends, sign in zip(limits, signs.tolist(), strict=True)]
         for number, corners in enumerate(surfaces):
             if len(corners):
-                path = np.vstack([[corners[0, 0], far[1]], corners, [far[0], corners[-1, 1]]])
-                axes.step(*path.T, where="post", **_pen(number))
+                # The markers go on the two tails, where the lines are apart.
+                ends = np.array([[corners[0, 0], far[1]], [far[0], corners[-1, 1]]])
+                back = 0.05 + 0.5 * number / len(surfaces)
+                top, right = ends + back * (corners[[0, -1]] - ends)
+                path = np.vstack([ends[0], top, corners, right, ends[1]])
+                steps = {"drawstyle": "steps-post", "markevery": [1, len(path) - 2]}
+                _curve(axes, comparison, number, *path.T, **steps)
         axes.plot(*(front / scales).T, **dots)
         labels = [g.name + (f" ({u})" if u else "") for g, (_, u) in zip(goals, units, strict=True)]
         axes.set(xlabel=labels[0], ylabel=labels[1], xlim=limits[0], ylim=limits[1])
@@ -185,18 +239,18 @@ def _critical_difference(comparison: Comparison) -> Figure:
     bars = cliques(ranks, critical) if p_value < ALPHA else [(0, count - 1)]
     left = math.ceil(count / 2)
     top = 0.6 + 0.4 * len(bars)
-    figure = Figure(figsize=(_WIDTH * 0.8, 0.75 + 0.2 * (top + left)), layout="constrained")
+    figure = Figure(figsize=(_WIDTH * 0.8, 0.9 + 0.2 * (top + left)), layout="constrained")
     axes = figure.add_subplot(xlim=(1, count), ylim=(top + left - 0.5, 0), yticks=[])
     axes.spines[["left", "bottom"]].set_visible(False)
     axes.spines["top"].set_visible(True)
     axes.xaxis.tick_top()
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     test = f"{comparison.rank_test} p = {p_value:.2g}"
-    axes.set_title(f"mean rank (critical difference {critical:.2f}, {test})")
+    axes.set_title(f"mean rank (critical difference {critical:.2f}, {test})\n{comparison.blocking}")
     for at, (algorithm, rank) in enumerate(zip(table["algorithm"], ranks, strict=True)):
         side, level = (-1, top + at) if at < left else (1, top + count - 1 - at)
         edge = (1 if side < 0 else count) + side * 0.03 * (count - 1)
-        colour = _pen(comparison.algorithms.index(algorithm))["color"]
+        colour = pens(comparison.algorithms)[algorithm]["color"]
         axes.plot([rank, rank, edge], [0, level, level], color=colour, linewidth=1, clip_on=False)
         align = "right" if side < 0 else "left"
         axes.text(edge, level, f" {algorithm} ({rank:.2f}) ", ha=align, va="center")

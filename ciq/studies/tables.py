@@ -1,14 +1,18 @@
 """A study's tables for a paper, in Markdown and LaTeX."""
 
+import itertools
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 from ciq.analysis.intervals import ALPHA
 from ciq.analysis.pareto import HIGHER_IS_BETTER, LABELS
 from ciq.search.algorithms import EXHAUSTED
 from ciq.studies.comparison import MAIN, Comparison
 
-_COLUMNS_A_PAGE = 3
+_LINE, _PAGE = 90, 40  # Characters and rows, in small type.
+_WORSE = "†"
+_MOST_LISTED = 3  # Algorithms whose pairs each get a row.
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -19,18 +23,23 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "[": "{[}",  # At the start of a row it would be an argument of the line break before.
     "]": "{]}",
     "*": "{*}",
+    _WORSE: r"$\dagger$",
 }
 
 
 @dataclass(frozen=True)
 class Table:
-    """The first `names` columns hold names, and the rest numbers. `bold` has (row, column)."""
+    """The first `names` columns hold names, and the rest numbers. `bold` has (row, column).
+
+    Each run of `together` rows stays on one page.
+    """
 
     caption: str
     header: list[str]
     rows: list[list[str]]
     names: int = 1
     bold: set[tuple[int, int]] = field(default_factory=set)
+    together: int = 1
 
     def markdown(self) -> str:
         def escape(text: str) -> str:
@@ -44,31 +53,48 @@ class Table:
         return f"{escape(self.caption)}\n\n" + "".join(f"| {' | '.join(c)} |\n" for c in lines)
 
     def latex(self) -> str:
-        """A `table` that needs the package booktabs. One too wide for a page is stacked."""
+        """A `table` that needs the package booktabs. One too wide for a page is stacked, and one
+        too long goes on in another."""
 
         def escape(text: str) -> str:
             return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))
 
         def line(r: int, row: list[str], columns: list[int]) -> str:
-            cells = [(c, escape(row[c])) for c in columns]
+            cells = [(c, escape(row[c])) for c in (*range(self.names), *columns)]
             marked = [rf"\textbf{{{cell}}}" if (r, c) in self.bold else cell for c, cell in cells]
             return " & ".join(marked) + r" \\"
 
-        lines = [r"\begin{table}", r"\centering\small", rf"\caption{{{escape(self.caption)}}}"]
-        for start in range(self.names, len(self.header), _COLUMNS_A_PAGE):
-            figures = range(start, min(start + _COLUMNS_A_PAGE, len(self.header)))
-            columns = [*range(self.names), *figures]
-            lines += [
-                r"\par\medskip",
-                rf"\begin{{tabular}}{{{'l' * self.names}{'r' * len(figures)}}}",
-                r"\toprule",
-                line(-1, self.header, columns),
-                r"\midrule",
-                *(line(r, row, columns) for r, row in enumerate(self.rows)),
-                r"\bottomrule",
-                r"\end{tabular}",
+        floats: list[list[str]] = []
+        page = max(_PAGE // self.together, 1) * self.together
+        for columns, start in itertools.product(self._stacks(), range(0, len(self.rows), page)):
+            rows = list(enumerate(self.rows))[start : start + page]
+            tabular = [
+                rf"\par\medskip\begin{{tabular}}{{{'l' * self.names}{'r' * len(columns)}}}\toprule",
+                line(-1, self.header, columns) + r" \midrule",
+                *(line(r, row, columns) for r, row in rows),
+                r"\bottomrule\end{tabular}",
             ]
-        return "\n".join([*lines, r"\end{table}", ""])
+            if not floats or len(floats[-1]) + len(rows) > _PAGE:
+                floats.append([])
+            floats[-1] += tabular
+        captions = [escape(self.caption), *["Continued."] * (len(floats) - 1)]
+        opening = (
+            "\\begin{{table}}\n\\centering\\small\\setlength{{\\tabcolsep}}{{4pt}}\n\\caption{{{}}}"
+        )
+        return "".join(
+            "\n".join([opening.format(caption), *lines, "\\end{table}\n"])
+            for caption, lines in zip(captions, floats, strict=True)
+        )
+
+    def _stacks(self) -> list[list[int]]:
+        """The columns of numbers, in groups that fit across a page beside the names."""
+        widths = [1.8 + max(map(len, cells)) for cells in zip(self.header, *self.rows, strict=True)]
+        room, stacks = _LINE - sum(widths[: self.names]), [[self.names]]
+        for column in range(self.names + 1, len(widths)):
+            if sum(widths[stacks[-1][0] : column + 1]) > room:
+                stacks.append([])
+            stacks[-1].append(column)
+        return stacks
 
 
 def tables(comparison: Comparison) -> dict[str, Table]:
@@ -101,14 +127,17 @@ def medians(comparison: Comparison, indicator: str) -> Table:
         merits = [[sign * round(f[key], 12) for key in ("median", "q1", "q3")] for f in figures]
         best = algorithms[merits.index(max(merits))]
         for row, (algorithm, f) in enumerate(zip(algorithms, figures, strict=True)):
-            rows[row].append(f"{f['median']:.3f} ({f['q3'] - f['q1']:.3f})".replace("nan", "inf"))
-            if (workload, name, frozenset([algorithm, best])) not in differ:
+            text = f"{f['median']:.3f} ({f['q3'] - f['q1']:.3f})".replace("nan", "inf")
+            worse = (workload, name, frozenset([algorithm, best])) in differ
+            rows[row].append(f"{_WORSE} " * worse + text)  # In front, so that the digits line up.
+            if merits[row] == max(merits) != min(merits):
                 bold.add((row, column))
     label = _label(comparison, indicator)
     caption = (
         f"{label[0].upper()}{label[1:]} at {comparison.budget} trials: median (interquartile "
-        f"range) of {len(comparison.seeds)} seeds. Bold: the best, and those that do not differ "
-        f"from it (Mann-Whitney with Holm's correction, {ALPHA:.0%} level).{_early(comparison)}"
+        f"range) of {len(comparison.seeds)} seeds. Bold: the best median, with ties settled by "
+        f"the quartiles. {_WORSE}: differs from the best (Mann-Whitney with Holm's correction, "
+        f"{ALPHA:.0%} level).{_early(comparison)}"
     )
     return Table(caption, ["algorithm", *comparison.subjects], rows, bold=bold)
 
@@ -132,6 +161,8 @@ def _p(value: float) -> str:
 def _tests(comparison: Comparison) -> Table:
     main = comparison.main_indicator
     tests = [t for t in comparison.tests.itertuples() if t.indicator == main(t.workload)]
+    if len(comparison.algorithms) > _MOST_LISTED:
+        return _matrix(comparison, tests)
     caption = (
         f"Pairs of algorithms, by {_label(comparison, MAIN)}. A12: the chance that a run of the "
         "first beats one of the second. p: Mann-Whitney, with Holm's correction in each workload."
@@ -142,11 +173,38 @@ def _tests(comparison: Comparison) -> Table:
     return Table(caption, ["workload", "first", "second", "A12", "p"], rows, 3, bold)
 
 
+def _matrix(comparison: Comparison, tests: list[Any]) -> Table:
+    """A row for each algorithm on each workload, since a row for each pair would fill pages."""
+    names, found = comparison.algorithms, {}
+    for t in tests:
+        found[t.workload, t.algorithm, t.other] = t.a12, t.p_holm
+        found[t.workload, t.other, t.algorithm] = 1 - t.a12, t.p_holm
+    rows: list[list[str]] = []
+    bold = set()
+    for workload in comparison.subjects:
+        bold.add((len(rows), 0))
+        rows.append([workload, *[""] * len(names)])
+        for number, name in enumerate(names, 1):
+            rows.append(row := [f"{number} {name}"])
+            for other in names:
+                a12, p = found.get((workload, name, other), (0.5, 1))
+                if a12 > 0.5 and p < ALPHA:
+                    bold.add((len(rows) - 1, len(row)))
+                row.append(f"{a12:.2f}".removeprefix("0") * (name != other))
+    caption = (
+        f"A12 by {_label(comparison, MAIN)}: the chance that a run of the row's algorithm beats "
+        "one of the column's. Bold: it is better (Mann-Whitney with Holm's correction in each "
+        f"workload, {ALPHA:.0%} level).{_early(comparison)}"
+    )
+    header = ["algorithm", *(str(number + 1) for number in range(len(names)))]
+    return Table(caption, header, rows, bold=bold, together=1 + len(names))
+
+
 def _ranks(comparison: Comparison) -> Table:
     ranks = comparison.ranks[comparison.ranks["indicator"] == MAIN].sort_values("rank")
     first, test = ranks.iloc[0], comparison.rank_test.capitalize()
     caption = (
-        f"Mean ranks over workloads and seeds, by {_label(comparison, MAIN)}. "
+        f"Mean ranks by {_label(comparison, MAIN)} ({comparison.blocking}). "
         f"{test} p: {_p(first['p'])}. "
         f"Nemenyi's critical difference: {first['critical_difference']:.2f}.{_early(comparison)}"
     )

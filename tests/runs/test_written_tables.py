@@ -111,10 +111,10 @@ def test_an_objective_in_another_unit_is_exported_with_it():
 
 
 def test_a_studys_tables_hold_no_formula(monkeypatch):
-    monkeypatch.setattr("ciq.studies.compare.figures", lambda comparison: {})  # They are slow.
+    monkeypatch.setattr("ciq.studies.output.figures", lambda comparison: {})  # They are slow.
     Path("table.csv").write_text("x,runtime\n1,2\n2,1\n")
     workloads = {"=cmd()": ciq.Replay("table.csv")}
     algorithms = {"@SUM(1)": "random", "-b": "random"}
     ciq.compare(workloads, algorithms, seeds=2, budget=2, out="s", workers=1, progress=False)
     assert cells("s/scores.csv")[1][:2] == ["'=cmd()", "'@SUM(1)"]
-    assert [formulas(path) for path in Path("s").glob("*.csv")] == [[]] * 7
+    assert [formulas(path) for path in Path("s").rglob("*.csv")] == [[]] * 10

@@ -7,7 +7,7 @@ from ciq.studies.tables import tables
 
 def test_a_caption_names_the_searches_that_stopped_early(monkeypatch):
     monkeypatch.setattr("ciq.studies.compare.write_all", lambda comparison: None)
-    monkeypatch.setattr("ciq.search.algorithms._STALLED", 10)
+    monkeypatch.setattr("ciq.search.algorithms.STALLED", 10)
     workloads = {"bowl": Here(lambda c: 1 + (c["x"] - 9) ** 2, {"x": range(60)})}
     study = ciq.compare(
         workloads, [NelderMead(), "random"], seeds=2, budget=70, workers=1, progress=False

@@ -61,7 +61,7 @@ def grid():
 @pytest.fixture
 def compare(monkeypatch):
     """Without figures, which take most of the time."""
-    monkeypatch.setattr("ciq.studies.compare.figures", lambda comparison: {})
+    monkeypatch.setattr("ciq.studies.output.figures", lambda comparison: {})
     quick = {"seeds": 2, "budget": 20, "workers": 1, "progress": False, "out": "study"}
     return lambda *args, **options: ciq.compare(*args, **quick | options)
 
@@ -73,7 +73,14 @@ def test_the_command_writes_what_python_gives_whatever_the_workers(compare):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert r"_GA 5% $\x$" in done.stdout
     folder = Path("runs/paper")
-    for name in ("convergence", "convergence_time", "attainment", "critical_difference"):
+    for name in (
+        "convergence",
+        "convergence_time",
+        "attainment",
+        "critical_difference",
+        "ecdf",
+        "ert",
+    ):
         assert (folder / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
         assert b"/Type3" not in (folder / f"figures/{name}.pdf").read_bytes()
     assert r"\_GA 5\% \$\textbackslash{}x\$ &" in (folder / "tables/main.tex").read_text()
@@ -137,6 +144,8 @@ def test_live_workloads_are_tuned_and_judged_by_their_confirmed_fronts(compare):
     bests = [ciq.load(run).front.cost[0] for run in sorted(study.path.glob("runs/line/*/*/"))]
     assert study.scores.optimum.tolist() == pytest.approx([min(bests) / best for best in bests])
     assert study.curves.seconds.min() > 0
+    trials = study.trials["line"]
+    assert len(trials) == 8 and (trials["cost"] == 1 + abs(trials["x"] - 30)).all()
 
 
 def test_lucky_live_readings_do_not_lift_a_curve_above_one():
@@ -161,7 +170,7 @@ def test_a_search_that_finds_nothing_scores_nothing(compare):
     assert set(study.tests.p_holm) == set(study.ranks.p) == {1}
 
 
-def test_the_tables_mark_what_is_not_worse_than_the_best(compare):
+def test_the_tables_mark_the_best_and_what_is_worse(compare):
     class Timid(NSGA2):
         def _initialize_infill(self):
             return super()._initialize_infill().set("X", [[0, 11]] * 4)
@@ -174,17 +183,21 @@ def test_the_tables_mark_what_is_not_worse_than_the_best(compare):
     row = study.tests.query("indicator == 'epsilon'").iloc[0]
     assert (row.algorithm, row.a12) == ("timid", 0) and row.p_holm < 0.01
     lines = (study.path / "tables/main.md").read_text().splitlines()
-    assert lines[-2].startswith("| timid | 0.") and lines[-1].startswith("| ga | **")
+    assert lines[-2].startswith("| timid | † 0.") and lines[-1].startswith("| ga | **")
     assert pd.read_csv(study.path / "ranks.csv").query("indicator == 'main'")["rank"].tolist() == [
         2,
         1,
     ]
 
 
-def test_a_wide_table_is_stacked():
-    latex = Table("", ["name", *"abcd"], [["x", *"1234"]], bold={(0, 4)}).latex()
-    rows = [line for line in latex.splitlines() if line.startswith("x")]
+def test_a_wide_table_is_stacked_and_a_long_one_goes_on():
+    table = Table(
+        "", ["name", *(20 * letter for letter in "abcd")], [["x", *"1234"]], bold={(0, 4)}
+    )
+    rows = [line for line in table.latex().splitlines() if line.startswith("x")]
     assert rows == [r"x & 1 & 2 & 3 \\", r"x & \textbf{4} \\"]
+    floats = Table("", ["a", "b"], [["x", "1"]] * 55, together=11).latex().split(r"\end{table}")
+    assert [part.count("x & 1") for part in floats] == [33, 22, 0]
 
 
 def test_names_are_escaped():
@@ -205,6 +218,8 @@ def test_names_are_escaped():
         ({"objectives": {"grid": "power"}}, "workload grid: unknown objective 'power'"),
         ({"seeds": [1, 1]}, "no seed twice"),
         ({"seeds": 2.5}, "seeds must be a whole number"),
+        ({"blocks": "seed"}, "did you mean 'seeds'"),
+        ({"algorithms": [lambda: None]}, "a loop takes one argument"),
         ({"budget": 0}, "budget must be"),
         ({"out": "."}, "neither empty nor a study's folder"),
         (

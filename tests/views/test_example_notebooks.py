@@ -14,7 +14,7 @@ from nbclient import NotebookClient
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 QUICKER = {"BUDGET": 4, "SEEDS": 2}
-COARSER = "import ciq.studies.compare\nciq.studies.compare._DOTS_AN_INCH = 50"
+COARSER = "import ciq.studies.output\nciq.studies.output._DOTS_AN_INCH = 50"
 
 
 def cells(path, kind):

@@ -1,5 +1,6 @@
 """Recorded measurements as a workload."""
 
+import hashlib
 import os
 import re
 from collections import Counter
@@ -12,6 +13,7 @@ import numpy as np
 
 from ciq.core.columns import fold
 from ciq.core.errors import CiqError, Status, TrialError, as_path, unknown
+from ciq.core.files import trying_to
 from ciq.core.objective import Objective, Objectives, as_objectives
 from ciq.core.space import Config, Genes, Space, plain
 from ciq.core.workload import Build, BuildAll, Fresh, Job, Shipment
@@ -59,8 +61,12 @@ class Replay:
         self._name = path.resolve().name.partition(".")[0] or "replay"
         self._noisy, self._unlisted = noise, unlisted
         self._noises: dict[str, Noise] = {}
+        self._origin: dict[str, Any] = {"file": path.name, "columns": dict(columns)}
         try:
             recording = _read(path, columns, [objective.name for objective in given])
+            if path.is_file():
+                with trying_to("read", path), open(path, "rb") as file:
+                    self._origin["sha256"] = hashlib.file_digest(file, "sha256").hexdigest()
             self._landscape, self._notes = Landscape.of(recording), recording.notes
             if repeats := self._landscape.repeats:
                 self._notes.append(f"{repeats} rows repeat a configuration, and are averaged")
@@ -81,7 +87,9 @@ class Replay:
             for name in names
             if (rows := self._landscape.lacking(name))
         ]
-        return ReplayJob(self._name, chosen, notes, self._landscape, noises, self._unlisted)
+        return ReplayJob(
+            self._name, chosen, notes, self._landscape, noises, self._unlisted, self._origin
+        )
 
     def _require_a_success(self) -> None:
         rows = self._landscape.entries.values()
@@ -169,6 +177,7 @@ class ReplayJob(Job):
     landscape: Landscape
     _noises: dict[str, Noise]
     _unlisted: str
+    _origin: dict[str, Any]
     in_process = True
 
     def __post_init__(self) -> None:
@@ -195,6 +204,9 @@ class ReplayJob(Job):
             "noise": bool(self._noises),
             "unlisted": self._unlisted,
         }
+
+    def details(self) -> dict[str, Any]:
+        return {"recording": self._origin}
 
     def ship(self, space: Space, config: Config, build: Build) -> Shipment:
         target = {"kind": "function", "name": self.name}
