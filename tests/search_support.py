@@ -67,8 +67,8 @@ class Here(ciq.Function):
         return job
 
 
-class MostlyDefault(ciq.Function):
-    """A Function whose controls are optional, as a compiler's are: unset ones are absent."""
+class MostlyDefault(Here):
+    """One whose controls are optional, as a compiler's are: unset ones are absent."""
 
     def __init__(self, fn, count, objectives):
         controls = tuple(option(f"c{i}", "abcd", "test", 0.5) for i in range(count))

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pymoo.indicators.hv import HV
 from pymoo.util.nds.non_dominated_sorting import NonDominatedSorting
-from search_support import SPACE, MostlyDefault, bowl, search, tune, two_bowls
+from search_support import SPACE, Here, MostlyDefault, bowl, search, tune, two_bowls
 
 import ciq
 
@@ -37,7 +37,7 @@ def test_ga_makes_488_trials_in_20_generations():
 
 
 def test_ga_settings_give_the_budget_and_a_budget_overrides_them():
-    workload, ga = ciq.Function(bowl, SPACE), ciq.PoolCullGA(10, 4, 3)
+    workload, ga = Here(bowl, SPACE), ciq.PoolCullGA(10, 4, 3)
     assert Counter(tune(workload, ga).trials["generation"]) == {1: 10, 2: 4, 3: 4}
     longer = search(workload, ga, budget=23)
     assert Counter(t.generation for t in longer) == {1: 10, 2: 4, 3: 4, 4: 4, 5: 1}
@@ -48,7 +48,7 @@ def test_ga_settings_give_the_budget_and_a_budget_overrides_them():
 )
 @pytest.mark.parametrize("rate", [0.1, 0.3])
 def test_ga_culls_the_worst_and_breeds_from_the_rest(objectives, rate):
-    workload = ciq.Function(index_sums, WIDE, ["a", "b"])
+    workload = Here(index_sums, WIDE, ["a", "b"])
     with ciq.TuningProblem(workload, objectives) as problem:
         ga = ciq.PoolCullGA(mutate_rate=rate, generations=8).setup(problem, seed=3)
         ga.next()
@@ -69,7 +69,7 @@ def test_ga_culls_the_worst_and_breeds_from_the_rest(objectives, rate):
 
 
 def test_ga_keeps_the_ends_of_a_crowded_front():
-    workload = ciq.Function(lambda c: (c["x"], -c["x"]), {"x": range(5000)}, ["a", "b"])
+    workload = Here(lambda c: (c["x"], -c["x"]), {"x": range(5000)}, ["a", "b"])
     with ciq.TuningProblem(workload) as problem:
         ga = ciq.PoolCullGA().setup(problem, seed=0)
         ga.next()
@@ -142,8 +142,8 @@ def test_one_seed_gives_one_search_whatever_the_workers(name):
 )
 def test_a_search_spends_its_budget_or_exhausts_the_space(name, sizes, modulus, budget, seed):
     space = {f"x{i}": range(size) for i, size in enumerate(sizes)}
-    workload = ciq.Function(
-        lambda c: (sum(c.values()), 1 / (c["x0"] - 2)),
+    workload = Here(
+        lambda c: (sum(c.values()), np.nan if c["x0"] == 2 else 1 / (c["x0"] - 2)),
         space,
         ["a", "b"],
         constraints=[lambda c: sum(c.values()) % modulus == 0],
@@ -172,13 +172,13 @@ def test_an_exhausted_space_gives_its_exact_front():
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("size", [1, 30])
 def test_constraints_that_allow_nothing_are_an_error(name, size):
-    workload = ciq.Function(bowl, {"x": range(size)}, constraints=[lambda c: False])
+    workload = Here(bowl, {"x": range(size)}, constraints=[lambda c: False])
     with pytest.raises(ciq.CiqError, match="allow no configuration"):
         tune(workload, name)
 
 
 def test_a_maximised_objective_is_reported_as_it_is():
     goal = ciq.Objective("throughput", maximize=True, unit="GB/s")
-    run = tune(ciq.Function(lambda c: 100 - bowl(c), SPACE, goal), "ga")
+    run = tune(Here(lambda c: 100 - bowl(c), SPACE, goal), "ga")
     assert run.front["throughput"].tolist() == [100] == [run.trials["throughput"].max()]
     assert run.objectives == (goal,)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
+from search_support import Here
 
 import ciq
 from ciq.core.space import Space, option, parameter
@@ -143,7 +144,7 @@ def test_a_long_stall_keeps_trying_near_the_best_and_does_not_stay_bold():
         changed = sum(value != 0 for value in config.values())
         return changed and 1 + np.random.default_rng(list(config.values())).random() + changed / 20
 
-    workload = ciq.Function(rugged, {f"x{n}": range(6) for n in range(10)})
+    workload = Here(rugged, {f"x{n}": range(6) for n in range(10)})
     trials, searcher = search(workload, "surrogate", 110)
     assert searcher._boldness < surrogate._BOLDNESS
     for generation in range(3, 8):
