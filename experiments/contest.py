@@ -4,10 +4,12 @@
 compile, and confirms each search by itself. Here the searches run at once on one set of workers,
 and all their finalists are confirmed together, in turn, so that drift favours none.
 
-Each search sees only its own trials. But they share the cache of compiler stages and the reading of
-equal machine code, as the trials of one search do. So their tuning time means nothing.
+Each search sees only its own trials, and their tuning time means nothing. Unless they are to be
+`independent`, they also share the cache of compiler stages and the reading of equal machine code,
+as the trials of one search do.
 """
 
+import itertools
 import json
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -38,16 +40,20 @@ class Entry:
     space: Space
 
 
-def search(problem: ciq.TuningProblem, entries: Sequence[Entry], budget: int) -> list[list[Trial]]:
-    def run(entry: Entry) -> list[Trial]:
-        own = ciq.TuningProblem(problem.evaluator.within(entry.space))
+def search(
+    problem: ciq.TuningProblem, entries: Sequence[Entry], budget: int, independent: bool = False
+) -> list[list[Trial]]:
+    def run(number: int, entry: Entry) -> list[Trial]:
+        own = ciq.TuningProblem(
+            problem.evaluator.within(entry.space, f"search{number}-" * independent)
+        )
         own.search(entry.algorithm, entry.seed, budget)
         return own.log.trials()
 
     threads = ThreadPoolExecutor(len(entries))
     try:
         with threadpool_limits(1):
-            return list(threads.map(run, entries))
+            return list(threads.map(run, itertools.count(), entries))
     finally:
         threads.shutdown(wait=False)  # After an error, the others end as the problem closes.
 

@@ -1,7 +1,8 @@
 """Compare algorithms live on the reference kernels, by their confirmed fronts.
 
-Each kernel's searches go into one small file, and a kernel that has one is passed over. The tables
-and figures are those of `ciq.compare`. They are made from the files, which needs no GPU.
+No two searches share a reading. Each kernel's searches go into one small file, and a kernel that
+has one is passed over. The tables and figures are those of `ciq.compare`. They are made from the
+files, which needs no GPU.
 """
 
 import argparse
@@ -20,8 +21,8 @@ from ciq.analysis.intervals import estimate
 from ciq.analysis.pareto import non_dominated
 from ciq.core.objective import as_objectives
 from ciq.studies.cells import Cell, Subject
-from ciq.studies.compare import write_all
 from ciq.studies.comparison import Comparison
+from ciq.studies.output import write_all
 from ciq.tuning.rounds import ROUNDS
 
 
@@ -31,14 +32,14 @@ def measure(
     with ciq.TuningProblem(workload, settings["objectives"]) as problem:
         pairs = itertools.product(range(settings["seeds"]), settings["algorithms"])
         entries = [contest.Entry(name, name, seed, problem.space) for seed, name in pairs]
-        searches = contest.search(problem, entries, settings["budget"])
+        searches = contest.search(problem, entries, settings["budget"], independent=True)
         samples: dict[int, list[Any]] = {}
         for entry, trials in zip(entries, searches, strict=True):
             first = [trial.genes for trial in trials if trial.generation == 1]
             if samples.setdefault(entry.seed, first) != first:
                 raise ciq.CiqError(f"with seed {entry.seed}, {entry.name} has another first sample")
         result = contest.confirm(problem, entries, searches, rounds=rounds)
-        return result | {"first_sample": len(samples[0])}
+        return result | {"first_sample": len(samples[0]), "independent": True}
 
 
 def study(results: dict[str, dict[str, Any]], folder: Path) -> Comparison:
@@ -74,7 +75,7 @@ def main() -> None:
     command.add_argument("--budget", type=int, default=150)
     command.add_argument("--seeds", type=int, default=10)
     command.add_argument("--rounds", type=int, default=ROUNDS, help="of confirming a new file")
-    command.add_argument("--out", type=Path, default=kernels.RESULTS / "live_comparison")
+    command.add_argument("--out", type=Path, default=kernels.RESULTS / "live_independent")
     command.add_argument("--study", type=Path, default=Path("runs/live-comparison"))
     options = command.parse_args()
     settings = {n: getattr(options, n) for n in ("algorithms", "objectives", "budget", "seeds")}
@@ -87,8 +88,6 @@ def main() -> None:
             print(f"{path} took {time.monotonic() - start:.0f} s", flush=True)
         results[kernel] = result = contest.load(path, settings)
         print(f"{kernel}: the same first {result['first_sample']} trials; {result['machine']}")
-    for name in ("tables", "figures"):
-        (options.study / name).mkdir(parents=True, exist_ok=True)
     write_all(study(results, options.study))
     for name in ("main", "optimum", "tests", "ranks"):
         if (table := options.study / "tables" / f"{name}.md").exists():

@@ -1,5 +1,6 @@
 """Builds on many cores, feeding one measurement at a time to each GPU."""
 
+import copy
 import errno
 import math
 import os
@@ -9,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from ciq.core import cleanup
 from ciq.core.errors import CiqError, KilledError, TrialError
@@ -65,6 +66,7 @@ class Pipeline:
         self._lock = threading.Lock()
         self._measured: dict[str, Future[Outcome]] = {}
         self._scales: dict[str, float] = {}
+        self._cache: Fresh = False
         self._build_seconds: deque[float] = deque(maxlen=_BUILDS_TIMED)
         self._readings, self._set_up, started = 0, 0.0, time.monotonic()
         if gpus is not None and not isinstance(job.measurer, GpuMeasurer):
@@ -151,8 +153,14 @@ class Pipeline:
         return reading
 
     def evaluate(self, config: Config) -> Future[Outcome]:
-        build = self._submit(config, self.timeout, too_late=self.past_deadline)
+        build = self._submit(config, self.timeout, self._cache, self.past_deadline)
         return then(build, self._after_build)
+
+    def apart(self, name: str) -> Self:
+        """One on the same workers, whose `evaluate` shares no reading and no compiler stage."""
+        other = copy.copy(self)
+        other._measured, other._cache = {}, name  # noqa: SLF001
+        return other
 
     def remember(self, outcome: Outcome) -> None:
         """Take over a measurement from an earlier part of the same search."""

@@ -74,8 +74,9 @@ class Evaluator:
         self.job.seed(seed)
         self.log.begin(self.job.needs_default)
 
-    def within(self, space: Space) -> Self:
-        """An evaluator for another search, of `space`, that shares this one's workers."""
-        other = copy.copy(self)
-        other.space, other.log = space, TrialLog(space, self.pipeline.evaluate)
+    def within(self, space: Space, apart: str = "") -> Self:
+        """An evaluator for another search, of `space`, that shares this one's workers. It also
+        shares its readings and its compiler stages, unless it has a name to keep them `apart`."""
+        other, pipeline = copy.copy(self), self.pipeline.apart(apart) if apart else self.pipeline
+        other.space, other.log = space, TrialLog(space, pipeline.evaluate)
         return other

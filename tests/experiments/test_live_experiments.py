@@ -7,9 +7,11 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ciq
+from ciq.core.space import Space, option
 from ciq.studies.figures import figures
 from ciq.studies.tables import tables
 
@@ -34,25 +36,74 @@ def twice(**settings):
 
 
 @pytest.mark.alone
-def test_a_landscape_replays_with_its_noise_its_failures_and_its_card(script, gpu):
-    recorder = script("record_landscapes")
+def test_a_landscape_in_pieces_replays_with_its_noise_and_its_failures(script, gpu, monkeypatch):
+    pieces, path = script("pieces"), Path("twice.jsonl")
+    monkeypatch.setattr(pieces, "SAMPLE", 1)
     workload = twice(params={"WORK": WORK, "MODE": ["right", "wrong", "undeclared"]})
     choices = {"WORK": [10000], "MODE": ["wrong", "undeclared"]}
-    with ciq.TuningProblem(workload, recorder.OBJECTIVES, workers=1) as problem:
-        Path("twice.csv.gz").write_bytes(data := recorder.record(problem, choices, sample=1))
+    with ciq.TuningProblem(workload, pieces.SCALED, workers=1) as problem:
         with pytest.raises(ciq.CiqError, match="WORK has no choice 5"):
-            recorder.record(problem, {"WORK": [5]})
+            pieces.record(problem, pieces.Journal(path), {"WORK": [5]})
+        pieces.record(problem, journal := pieces.Journal(path), choices, until=0)
+        assert not journal.done
+        pieces.record(problem, journal, choices)
+        path.write_bytes(path.read_bytes()[:-20])  # As a kill leaves it.
+        journal = pieces.Journal(path)
+        assert not journal.complete
+        pieces.record(problem, journal, {})
+        journal.plan["same"]["gpu"] = "another"
+        with pytest.raises(ciq.CiqError, match="begun with another gpu"):
+            pieces.record(problem, journal, {})
         card = problem.evaluator.job.details()["gpu"]["name"]
+    journal = pieces.Journal(path)
+    assert journal.complete and len(journal.lines) == 1 + 2 + 9
+    Path("twice.csv.gz").write_bytes(data := journal.landscape())
     assert f"# gpu: {card}" in gzip.decompress(data).decode()
 
     replay = ciq.Replay("twice.csv.gz", noise=True)
     assert [c.name for c in replay._landscape.controls] == ["WORK", "MODE"]
-    assert [o.name for o in replay._objectives] == recorder.OBJECTIVES
+    assert [o.name for o in replay._objectives] == list(pieces.SCALED)
     rows = replay._landscape.entries
     statuses = ["ok", "compile_error", "wrong_output"]
     assert [rows[genes].status for genes in sorted(rows)] == 2 * statuses
     assert rows[1, 0].values["runtime"] == pytest.approx(rows[0, 0].values["runtime"] / 2, rel=0.1)
-    assert len(set(rows[0, 0].repeats["compile_time"])) == recorder.READINGS
+    assert len(set(rows[0, 0].repeats["compile_time"])) == pieces.READINGS
+
+
+def test_a_piece_is_brought_to_the_scale_of_the_first(script):
+    journal = script("pieces").Journal(Path("journal"))
+    journal.append({"choices": {"x": [1]}, "facts": {}, "rows": 2})
+    for row, times in enumerate(([1, 2, 3], [2, 4, 60])):
+        journal.append({"anchors": [{"status": "ok", "runtime": t} for t in times], "date": ""})
+        journal.append({"row": 1 - row, "config": {"x": 1 - row}, "runtime": 10, "status": "ok"})
+    text = gzip.decompress(journal.landscape()).decode()
+    assert "# scales of runtime: 1.000 0.500\n" in text
+    assert [line[:6] for line in text.splitlines()[-2:]] == ["0,5.0,", "1,10.0"]
+
+
+def test_a_reduced_space_has_launch_facts_the_winners_values_and_the_size_asked_for(script):
+    facts = [option(f"value{n}", [n], "launch", 0.9 - n / 10) for n in range(3)]
+    loops = [option(f"unroll{n}", [1, 2, 4, 8, 16], "loops", 1 - n / 10) for n in range(9)]
+    space = Space((*facts, *loops, option("load", "abcdef", "memory", 0.1)))
+    choices = script("reduced_spaces").reduced(space, {"unroll8": 8, "gone": 1}, 3000)
+    assert {"value0", "value1", "load"} < set(choices) and 8 in choices["unroll8"]
+    assert 3000 <= len(script("reduced_spaces").configurations(space, choices)) < 4500
+
+
+def test_ruggedness_tells_a_slope_from_a_chessboard(script):
+    index = pd.MultiIndex.from_product([range(2)] * 4, names=list("abcd"))
+    ones = pd.Series(list(map(sum, index)), index)
+    slope, board = map(script("landscape_cards").ruggedness, (1.0 + ones, 1.0 + ones % 2))
+    assert slope[0] > 0.4 and slope[1] == 1 and board == (pytest.approx(-1), 8)
+
+
+def test_independent_searches_share_no_reading(script, gpu):
+    contest = script("contest")
+    with ciq.TuningProblem(twice(), ["runtime", "compile_time"], workers=1) as problem:
+        entries = [contest.Entry("", "random", seed, problem.space) for seed in range(2)]
+        (first,), (second,) = contest.search(problem, entries, 1, independent=True)
+    assert not first.outcome.reused and not second.outcome.reused
+    assert first.outcome.values["compile_time"] != second.outcome.values["compile_time"]
 
 
 def test_searches_at_once_take_the_course_that_each_takes_alone(script):

@@ -1,0 +1,54 @@
+"""The part of a kernel's space that a landscape holds. A rule chooses it, and no reading does."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ciq
+from ciq.core.space import Control, Genes, Space
+
+Choices = Mapping[str, Sequence[Any]]
+"""Each control's choices beside its default."""
+
+FACTS, FROM_THE_WINNER, CONTROLS = 2, 3, 8
+
+
+def reduced(space: Space, winner: Mapping[str, Any], least: int) -> dict[str, list[Any]]:
+    """A space of at least so many configurations, if the kernel has them.
+
+    By their weights, it takes two facts of the `launch` family and three controls that `winner`
+    sets, and then one control from each family in turn, up to eight. Each starts with the
+    winner's value or its first. In turn they then gain the choice farthest from those they have.
+    """
+    ranked = sorted(space.controls, key=lambda control: -control.weight)
+    chosen = [control for control in ranked if control.family == "launch"][:FACTS]
+    chosen += [c for c in ranked if c.key in winner and c not in chosen][:FROM_THE_WINNER]
+    families: dict[str, list[Control]] = {}
+    for control in ranked:
+        if control not in chosen and control.choices[1:]:
+            families.setdefault(control.family, []).append(control)
+    rest = [c for turn in itertools.zip_longest(*families.values()) for c in turn if c]
+    genes: dict[Control, list[int]] = {}
+    for control in chosen + rest:
+        if len(genes) >= CONTROLS and math.prod(len(c.choices) for c in genes) >= least:
+            break
+        own = winner.get(control.key)
+        genes[control] = [0, control.choices.index(own) if own in control.choices[1:] else 1]
+    for _ in range(max(space.sizes)):
+        for control, taken in genes.items():
+            free = [gene for gene in range(len(control.choices)) if gene not in taken]
+            if free and math.prod(map(len, genes.values())) < least:
+                cheap = [gene for gene in free if gene not in control.costly] or free
+                taken.append(max(cheap, key=lambda gene: min(abs(gene - g) for g in taken)))
+    return {c.name: [c.choices[gene] for gene in sorted(genes[c])[1:]] for c in genes}
+
+
+def configurations(space: Space, choices: Choices) -> list[Genes]:
+    """Every combination, with the default first."""
+    known = {control.name: control.choices for control in space.controls}
+    for name, values in choices.items():
+        if lacking := [value for value in values if value not in known.get(name, ())[1:]]:
+            raise ciq.CiqError(f"with this compiler, {name} has no choice {lacking[0]!r}")
+    every = itertools.product(*([known[name][0], *values] for name, values in choices.items()))
+    return [space.genes(dict(zip(choices, values, strict=True))) for values in every]
