@@ -28,7 +28,7 @@ from ciq.core.space import Space
 from ciq.studies.figures import STYLE
 from ciq.studies.tables import Table
 
-NAMES = tuple(family.name for family in FAMILIES)
+NAMES = tuple(family.name for family in FAMILIES if family.name != "hints")  # That is Triton's.
 SEARCHES = {"all": NAMES}
 SEARCHES |= {f"{name} alone": (name,) for name in NAMES}
 SEARCHES |= {f"without {out}": tuple(name for name in NAMES if name != out) for out in NAMES}

@@ -275,7 +275,7 @@ class FakeGpu(Gpu):
         numbers = map(int, listed.split(",")) if listed else range(len(self.machine))
         return [replace(self, **self.machine[number]) for number in numbers]
 
-    def watch(self):
+    def watch(self, idle=0):
         return lambda: list(self.disturbances)
 
     def open(self):

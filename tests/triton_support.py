@@ -16,6 +16,7 @@ from fake_gpu import FakeDevice, FakeGpu, Kernel
 
 import ciq
 from ciq.core.space import Space, option
+from ciq.core.workload import Build
 from ciq.runs.results import acf_of
 
 
@@ -55,7 +56,7 @@ class FakeDriver:
     def __init__(self, capability=90):
         from triton.backends.compiler import GPUTarget
 
-        self.launches, self.cubins = [], []
+        self.launches, self.cubins, self.twin = [], [], lambda *arguments: None
         self.get_current_target = lambda: GPUTarget("cuda", capability, 32)
         self.get_current_device = lambda: 0
         self.get_current_stream = lambda device: 0
@@ -74,6 +75,7 @@ class FakeDriver:
         def launch(x, y, z, stream, function, *rest):
             cubin = self.cubins[function - 1]
             self.launches.append(SimpleNamespace(grid=(x, y, z), metadata=metadata, cubin=cubin))
+            self.twin(*rest[4:])
 
         return launch
 
@@ -105,6 +107,12 @@ def built(job, controls=(), **parameters):
     config = {f"parameter@{name}": value for name, value in (job.defaults | parameters).items()}
     config |= dict(controls)
     return config, job.builder.build(job.pack(config), False)
+
+
+def unscreened(job):
+    """The space of all that is offered: screening is told that each probe has code of its own."""
+    values = built(job)[1].values
+    return job.discover(lambda probes: [Build(values, repr(probe)) for probe in probes])
 
 
 def shipped(job, controls=(), path="best.acf.json", **parameters):

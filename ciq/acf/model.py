@@ -75,7 +75,8 @@ class CudaTarget(_Part):
 
 class TritonTarget(_Part):
     """`arguments` and `options` say how the launch specialised the kernel. They are only ever
-    compared, so nothing in them reaches a compiler."""
+    compared, so nothing in them reaches a compiler. `sizes` has each integer argument's value in
+    each shape."""
 
     kind: Literal["triton"]
     kernel: Annotated[Words, Field(min_length=1)]
@@ -84,6 +85,7 @@ class TritonTarget(_Part):
     parts: Parts = {}
     arguments: dict[Words, Words]
     options: dict[Words, Words]
+    sizes: dict[Words, list[int]] | None = None
     arch: Arch
     toolchain: Toolchain
     gpu: Words | None = None
@@ -166,6 +168,8 @@ class Acf(_Part):
             raise ValueError(f"its front end does not compile a kernel of kind {self.target.kind}")
         if self.target.kind == "triton":
             self._suits_triton()
+        elif foreign := [n for n, k in families.kinds_in(self.config).items() if k.triton_only]:
+            raise ValueError(f"only a Triton kernel has the control {min(foreign)}")
         if math.prod(self.promises.block or ()) > 1024:
             raise ValueError("its block has more than 1024 threads")
         if missing := set(families.promises(self.config)) - set(self.promises.assume):

@@ -16,7 +16,7 @@ LAUNCH_OPTIONS = {
     "num_warps": one_of(1, 2, 4, 8, 16, 32),
     "num_stages": between(0, 64),
     "maxnreg": between(1, 256),
-    "num_ctas": one_of(1),
+    "num_ctas": one_of(1, 2, 4, 8, 16),
 }
 """They leave each operation's result as it is, so a tuned one may replace the call's."""
 

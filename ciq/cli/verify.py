@@ -86,7 +86,7 @@ def _rebuild_triton(saved: "Saved", workload: Any) -> tuple[bool, list[str]]:
 
     if not isinstance(workload, TritonKernel):
         raise CiqError(f"{saved.path} is for a Triton kernel, but the workload is not one")
-    from ciq.shipping.triton_kernel import rebuild_for
+    from ciq.shipping.triton_build import rebuild_for
 
     compiled, warnings = rebuild_for(TunedTriton.of(saved.path), workload.description)
     return compiled.machine_code == saved.acf.machine_code, warnings

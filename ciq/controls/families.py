@@ -3,6 +3,7 @@
 from ciq.controls.blocks import BlocksFamily
 from ciq.controls.family import Family, Kind
 from ciq.controls.flags import FlagsFamily
+from ciq.controls.hints import HintsFamily
 from ciq.controls.keys import kind_of
 from ciq.controls.launch import LaunchFamily
 from ciq.controls.loops import LoopsFamily
@@ -22,6 +23,7 @@ FAMILIES: list[Family] = [
     SchedulingFamily(),
     BlocksFamily(),
     RangesFamily(),
+    HintsFamily(),
     LaunchFamily(),
 ]
 """This is the order of a space's controls, and of the families within each stage of a build.

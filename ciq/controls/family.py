@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,6 +13,7 @@ from ciq.core.space import Config, Control
 from ciq.ptx.module import Item, Module
 from ciq.source.outline import Outline
 from ciq.source.text import Edit
+from ciq.source.triton import TritonEdits, TritonOutline
 from ciq.toolchain.locate import Tool
 from ciq.toolchain.ptxas import Compiled
 
@@ -42,6 +43,8 @@ class Kind:
     """It acts on the instructions of its site, so the build must trace them to the source."""
     cuda_only: bool = False
     """A Triton kernel cannot have it."""
+    triton_only: bool = False
+    """No other can."""
     whole_module: bool = False
     """It would change the file's other kernels too."""
     promise: str = ""
@@ -71,18 +74,19 @@ class Settings:
 
 @dataclass(frozen=True)
 class Code:
-    """A kernel's PTX, and the outline of its source if that is CUDA C++."""
+    """A kernel's PTX, and the outline of its source if that is CUDA C++ or Triton."""
 
     module: Module
     name: str
     outline: Outline | None = None
+    triton: TritonOutline | None = None
 
     @property
     def entry(self) -> Item:
         return self.module.entries[self.name]
 
     def with_entry(self, entry: Item) -> "Code":
-        return Code(self.module.replacing(self.entry, [entry]), self.name, self.outline)
+        return replace(self, module=self.module.replacing(self.entry, [entry]))
 
 
 @dataclass(frozen=True)
@@ -180,6 +184,12 @@ class Family(ABC):
     def edit_source(self, settings: Settings, outline: Outline) -> list[Edit]:
         """`Text.insertion` makes an edit that the program cannot see."""
         return []
+
+    def edit_triton(
+        self, settings: Settings, outline: TritonOutline, edits: TritonEdits
+    ) -> TritonEdits:
+        """`edits` are those of the families before this one."""
+        return edits
 
     def rewrite_sites(self, settings: Settings, sites: Sites) -> None:  # noqa: B027
         """Change `sites.lines` in place, keeping their number: the kernel's, then each callee's."""

@@ -13,6 +13,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any, ClassVar
 
+from ciq.controls import integers
 from ciq.controls.family import (
     Argument,
     Code,
@@ -36,9 +37,10 @@ from ciq.ptx.origins import origins
 from ciq.ptx.splice import named_like, splice
 from ciq.source.outline import Outline
 from ciq.source.text import Edit
+from ciq.source.triton import TritonEdits, TritonOutline
 from ciq.toolchain.ptxas import Compiled
 
-VALUE, FLOAT, NULL, ALIGN, SHAPE = "value", "float", "null", "align", "shape"
+VALUE, FLOAT, NULL, ALIGN, SHAPE = integers.VALUE, "float", "null", "align", "shape"
 FIXED = "fixed_launch"
 
 # No ACF can hold these two, since they are not kinds.
@@ -46,7 +48,7 @@ _UNGUARDED = "<unguarded>"  # Only for screening, to which a guard alone would l
 _MISSED = "<missed>"
 
 _PATH = re.compile(r"([A-Za-z_]\w*)(\.[A-Za-z_]\w*(\[\d{1,9}\])*)*", re.ASCII)
-_MULTIPLE = "multiple of "
+_MULTIPLE = integers.MULTIPLE
 _MULTIPLES = [f"{_MULTIPLE}{2**power}" for power in range(1, 11)]
 _IS_VALUE = between(-(2**63), 2**64 - 1), one_of(True, False, *_MULTIPLES)
 _INDICES = {"grid": ("gridDim", "blockIdx"), "block": ("blockDim", "threadIdx")}
@@ -58,7 +60,7 @@ _WEIGHT = 0.1  # Searches start with these set, and seldom gain by changing that
 class LaunchFamily(Family):
     name = "launch"
     kinds: ClassVar = {
-        VALUE: Kind(lambda v: any(test(v) for test in _IS_VALUE), at_site=True, cuda_only=True),
+        VALUE: Kind(lambda v: any(test(v) for test in _IS_VALUE), at_site=True),
         FLOAT: Kind(like(r"-?\d{1,17}(\.\d{1,20})?(e[+-]\d{1,3})?"), at_site=True, cuda_only=True),
         NULL: Kind(one_of(True, False), at_site=True, cuda_only=True),
         ALIGN: Kind(one_of(2, 4, 8, _ALIGNMENT), at_site=True, cuda_only=True),
@@ -67,6 +69,10 @@ class LaunchFamily(Family):
     }
 
     def discover(self, kernel: Survey) -> Offer:
+        if kernel.code.triton:
+            found = [self._control(*fact) for fact in integers.facts(kernel.code).items()]
+            exact = [c.key for c in found if not isinstance(c.choices[1], str)]
+            return Offer(found, exact, start={c.key: c.choices[1] for c in found})
         if not kernel.arguments():
             return Offer()
         _require_no_static(kernel.code)
@@ -102,6 +108,11 @@ class LaunchFamily(Family):
                 code = f"if (!({' & '.join(f'({test})' for test in tests)})) {{ {miss} }} {code}"
             edits += [kernel.text.insertion(kernel.body.start_byte + 1, 0, code)] * bool(tests)
         return edits
+
+    def edit_triton(
+        self, settings: Settings, outline: TritonOutline, edits: TritonEdits
+    ) -> TritonEdits:
+        return integers.edited(settings.config, edits)
 
     def rewrite_ptx(self, settings: Settings, code: Code, untouched: Callable[[], Code]) -> Code:
         if not guard.is_guarded(code.entry):
@@ -145,8 +156,8 @@ def known_integers(kernel: Survey) -> dict[str, int]:
     """What this family can make a constant of, as the source would spell it."""
     if LaunchFamily.name not in kernel.families or not kernel.arguments():
         return {}
-    integers = (each for each in kernel.arguments() if each.kind == "integer")
-    known = {each.path: int(each.values[0]) for each in integers if len({*each.values}) == 1}
+    whole = (each for each in kernel.arguments() if each.kind == "integer")
+    known = {each.path: int(each.values[0]) for each in whole if len({*each.values}) == 1}
     for name, sizes in kernel.fixed_sizes.items():
         known |= {f"{_INDICES[name][0]}.{axis}": n for axis, n in zip("xyz", sizes, strict=True)}
     return known

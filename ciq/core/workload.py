@@ -9,7 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from ciq.core.errors import TrialError
 from ciq.core.objective import Objective, Objectives
-from ciq.core.space import Config, Control, Space
+from ciq.core.space import Config, Control, Genes, Space
 
 
 @dataclass(frozen=True)
@@ -134,6 +134,10 @@ class Job(ABC):
     def for_a_build(self, config: Config, build: Build) -> Config:
         """If a configuration is searched in a form that no build can ship, the nearest that can."""
         return {}
+
+    def authors(self, space: Space) -> list[Genes] | None:
+        """The author's own configurations, if the run is to say where a gain comes from."""
+        return None
 
     def seed(self, seed: int) -> None:  # noqa: B027
         """Take the seed of the search, for what the job itself leaves to chance."""

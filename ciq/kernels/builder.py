@@ -51,7 +51,8 @@ class KernelBuilder:
         plan, limit = config[PLAN], self.compiler.language.limit
         limit = limit and limit * (2 if fresh else 1)  # A finalist must not fail by chance.
         language = replace(self.compiler.language.under(plan.variant), fresh=fresh, limit=limit)
-        return replace(self.compiler, language=language).compile(config, plan.block), language
+        compiler = replace(self.compiler, language=language).edited(config)
+        return compiler.compile(config, plan.block), compiler.language
 
     def build(self, config: Config, fresh: Fresh) -> Build:
         compiled, language = self.compile(config, fresh)

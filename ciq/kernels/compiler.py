@@ -12,6 +12,7 @@ from ciq.core.hashing import digest
 from ciq.core.space import Config
 from ciq.kernels.language import Language, Request
 from ciq.ptx import body
+from ciq.source.triton import TritonEdits, TritonOutline
 from ciq.toolchain.ptxas import Compiled, assemble, newest_ptx
 
 L = TypeVar("L", bound=Language, covariant=True)
@@ -25,9 +26,20 @@ class Compiler(Generic[L]):
     tools: Tools = field(default_factory=Tools)
     families: Sequence[Family] = field(default_factory=lambda: tuple(FAMILIES))
 
+    def edited(self, config: Config) -> "Compiler[L]":
+        """One whose language knows how the configuration's build is launched."""
+
+        def edits(outline: TritonOutline) -> TritonEdits:
+            found = TritonEdits()
+            for family in self._acting(config):
+                found = family.edit_triton(Settings(config, None, self.tools), outline, found)
+            return found
+
+        return replace(self, language=self.language.edited(edits))
+
     def compile(self, config: Config, block: Block | None = None) -> Compiled:
-        language, settings = self.language, Settings(config, block, self.tools)
-        acting = [f for f in self.families if not f.kinds.keys().isdisjoint(map(kind_of, config))]
+        language, settings = self.edited(config).language, Settings(config, block, self.tools)
+        acting = self._acting(config)
         traced = {name for family in acting for name, kind in family.kinds.items() if kind.traced}
         request = Request(
             [option for family in acting for option in family.front_end_options(settings)],
@@ -53,6 +65,9 @@ class Compiler(Generic[L]):
             lambda: assemble(ptxas, text, options, language.limit),
         )
         return Compiled.of(module, code.name, ptxas, options, cubin, translation.seconds)
+
+    def _acting(self, config: Config) -> list[Family]:
+        return [f for f in self.families if not f.kinds.keys().isdisjoint(map(kind_of, config))]
 
 
 def _rewrite_sites(code: Code, tagged: bool, acting: list[Family], settings: Settings) -> Code:

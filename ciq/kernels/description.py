@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ciq.controls.families import FAMILIES
-from ciq.controls.family import Argument
+from ciq.controls.family import Argument, Kind
 from ciq.core.errors import CiqError, unknown, whole_number
 from ciq.core.space import Constraint, Genes, Space
 from ciq.kernels.language import Language
@@ -75,12 +75,14 @@ class Description(ABC):
             paths = [self.ptxas] if isinstance(self.ptxas, str | os.PathLike) else self.ptxas
             self.ptxas = [Path(path).absolute() for path in paths]
         if self.families is not None:
-            anywhere = [f for f in FAMILIES if not all(k.cuda_only for k in f.kinds.values())]
-            known = [family.name for family in (FAMILIES if self.is_cuda else anywhere)]
+            known = [f.name for f in FAMILIES if any(map(self.may_have, f.kinds.values()))]
             self.families = among("family", self.families, known)
         self.l2 = among("l2 state", self.l2, ("cold", "warm"))[0]
         if self.constraint and not self.constraint(self.defaults):
             raise CiqError(f"the constraints forbid the default {self.defaults}: each first value")
+
+    def may_have(self, kind: Kind) -> bool:
+        return not (kind.triton_only if self.is_cuda else kind.cuda_only)
 
     @property
     def defaults(self) -> Parameters:
@@ -95,6 +97,11 @@ class Description(ABC):
     def is_launched(self) -> bool:
         """Whether there is a launch to measure."""
         return True
+
+    @property
+    def holds_the_gpu(self) -> bool:
+        """Whether making the arguments has opened the GPU in this process."""
+        return False
 
     @property
     def varying(self) -> set[str]:
@@ -133,6 +140,10 @@ class Description(ABC):
         """The fields of an ACF's target that the language does not know."""
         return {}
 
+    def sizes(self, language: Any) -> dict[str, Any]:
+        """More such fields, by which one of several ACFs is chosen for a launch."""
+        return {}
+
     def identity(self, language: Any) -> dict[str, Any]:
         """What else must be unchanged for a search to resume."""
         return {}
@@ -142,6 +153,10 @@ class Description(ABC):
 
     def as_searched(self, details: Mapping[str, Any]) -> "Description | None":
         """How the search with these `details` took the kernel, if a new search would differ."""
+        return None
+
+    def authors(self, space: Space) -> list[Genes] | None:
+        """As `Job.authors`."""
         return None
 
     def suggested(self, space: Space, notes: list[str]) -> tuple[Genes, ...]:

@@ -17,7 +17,7 @@ from ciq.core.architectures import runs_on
 from ciq.core.errors import CiqError, TrialError, unknown
 from ciq.core.fingerprint import hash_of
 from ciq.core.objective import Objective, Objectives, as_objectives
-from ciq.core.space import Config, Control, Space, dependences_in, parameter
+from ciq.core.space import Config, Control, Genes, Space, dependences_in, parameter
 from ciq.core.workload import Build, BuildAll, Job, Shipment
 from ciq.kernels.builder import PLAN, KernelBuilder
 from ciq.kernels.compiler import Compiler
@@ -122,6 +122,8 @@ class KernelJob(Job):
             self._families = [family for family in self._families if family.name in had]
 
     def off_guard(self, config: Config) -> Config:
+        if not self._kernel.is_cuda:  # Its guards are on the host.
+            return {}
         config = self._with_implied(config)
         return {k: v for family in families.FAMILIES for k, v in family.off_guard(config).items()}
 
@@ -135,7 +137,7 @@ class KernelJob(Job):
                 "allow them with whole_module, or with alone if the kernel is shipped by itself"
             )
         unfit = {name for name, kind in kinds if kind.whole_module and not whole_module}
-        unfit |= {name for name, kind in kinds if kind.cuda_only and not kernel.is_cuda}
+        unfit |= {name for name, kind in kinds if not kernel.may_have(kind)}
         unfit |= {name for name, kind in kinds if kind.promise not in ("", *kernel.assume)}
         found = discover(
             self._families,
@@ -154,6 +156,9 @@ class KernelJob(Job):
             start=space.nearest(found.start),
             dependences=dependences_in(kernel.constraint),
         )
+
+    def authors(self, space: Space) -> list[Genes] | None:
+        return self._kernel.authors(space)
 
     def identity(self) -> dict[str, Any]:
         kernel = self._kernel
@@ -184,7 +189,7 @@ class KernelJob(Job):
         bound = families.binds_block(config) or "block" in self._kernel.varying or after < before
         block = packed[PLAN].block
         fields = {
-            "target": self._target(language, compiled),
+            "target": self._target(language, compiled) | self._kernel.sizes(self._language),
             "controls": _settings(space, config),
             "parameters": by_site(packed, PARAMETER),
             "promises": {
@@ -286,7 +291,8 @@ class KernelJob(Job):
         if not runs_on(arch, gpu.arch):
             raise CiqError(f"code for {arch} does not run on this {gpu.name} ({gpu.arch})")
         checks = cases, reference, Tolerance(kernel.rtol, kernel.atol, "fast_math" in kernel.assume)
-        return Bench(gpu, default.artifact, self._signature, *checks, energy, kernel.l2 == "cold")
+        cold, idle = kernel.l2 == "cold", int(kernel.holds_the_gpu)
+        return Bench(gpu, default.artifact, self._signature, *checks, energy, cold, idle=idle)
 
     def _target(self, language: Language, compiled: Compiled) -> dict[str, Any]:
         front_end, version = language.front_end_version

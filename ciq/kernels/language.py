@@ -13,6 +13,7 @@ from ciq.core.workload import Fresh
 from ciq.measure.launch import Launch
 from ciq.source.outline import Outline
 from ciq.source.text import Edit
+from ciq.source.triton import TritonEdits, TritonOutline
 from ciq.toolchain.cache import StageCache
 from ciq.toolchain.locate import Tool
 from ciq.toolchain.ptxas import Compiled
@@ -72,6 +73,10 @@ class Language(ABC):
     @abstractmethod
     def under(self, variant: Any) -> Self:
         """The same kernel with other parameters. `variant` is from its Description's Plan."""
+
+    def edited(self, edits: Callable[[TritonOutline], TritonEdits]) -> Self:
+        """A copy of a Triton kernel, with edits that may change how it is launched."""
+        return self
 
     @abstractmethod
     def translate(self, request: Request) -> Translation:

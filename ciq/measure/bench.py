@@ -3,7 +3,8 @@
 import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -80,6 +81,8 @@ class Bench:
     tolerance: Tolerance
     energy: bool
     cold: bool
+    idle: int = field(default=0, kw_only=True)
+    """How many of ciq's other processes have the GPU open."""
 
     def places(self, count: int | None) -> list[dict[str, str]]:
         gpus = self.gpu.visible()[:count]
@@ -93,7 +96,7 @@ class Bench:
         self.gpu = self._require_alike(self.gpu.visible()[0])
         self._device = self._open()
         self._meter = Meter(self.gpu.counter()) if self.energy else None
-        self._watch = self.gpu.watch()
+        self._watch = self.gpu.watch(self.idle)
         self._watched = -math.inf
         self._flags: list[str] = []
         self._rigs: list[_Rig] = []
@@ -181,6 +184,9 @@ class Bench:
 
     def _runner(self, memory: Memory, kernel: Any, launch: Launch) -> Run:
         memory.attach()
+        if launch.tilings:
+            encode = cache(self._device.tensor_map)
+            return lambda at: self._device.launch(kernel, memory.bind(launch, at).with_maps(encode))
         return lambda copy: self._device.launch(kernel, memory.bind(launch, copy))
 
     def _runs(self, runnable: Runnable) -> Iterator[tuple[_Rig, Run]]:

@@ -49,10 +49,10 @@ class Gpu:
     def require_counter(self) -> None:
         self.counter()
 
-    def watch(self) -> Watch:
+    def watch(self, idle: int = 0) -> Watch:
         from ciq.measure.nvml import watch
 
-        return watch(self.uuid)
+        return watch(self.uuid, idle)
 
     def _cupy(self) -> ModuleType:
         try:

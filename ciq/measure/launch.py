@@ -8,10 +8,16 @@ To add an attribute, add a field whose default means a plain launch, and give th
 in `cupy_device.py`. tests/contracts/test_launch_contract.py needs a kernel that shows it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ciq.measure.tensor_maps import Tiling
+
 Dim3 = tuple[int, int, int]
+
+TENSOR_MAP = "nvTmaDesc"
+"""Triton's name for the type of such a parameter."""
 
 
 @dataclass(frozen=True)
@@ -30,12 +36,23 @@ class Launch:
     """The percentage of L1 that the program would have as shared memory."""
     parameters: tuple[bytes, ...] = ()
     """The bytes of each of the kernel's parameters."""
+    tilings: tuple[tuple[int, Tiling], ...] = ()
+    """The parameters that are tensor maps, where the build decides on their layout."""
 
     def with_parameters(self, parameters: tuple[bytes, ...]) -> "Launch":
         """As `dataclasses.replace`, which is too slow for the thousands of launches of a trial."""
         bound = object.__new__(Launch)
         vars(bound).update(vars(self), parameters=parameters)
         return bound
+
+    def with_maps(self, encode: Callable[[int, Tiling], bytes]) -> "Launch":
+        """Each parameter in `tilings` becomes a map of the address with which it begins."""
+        parameters = list(self.parameters)
+        for position, tiling in self.tilings:
+            parameters[position] = encode(
+                int.from_bytes(parameters[position][:8], "little"), tiling
+            )
+        return self.with_parameters(tuple(parameters))
 
     def identity(self) -> dict[str, Any]:
         """What a run records: the shape and the attributes that are set, but no addresses."""

@@ -37,8 +37,9 @@ def energy_counter(uuid: str) -> Counter:
     return lambda: pynvml.nvmlDeviceGetTotalEnergyConsumption(handle) / 1000
 
 
-def watch(uuid: str) -> Watch:
-    """For a process that has the GPU open itself. What NVML cannot tell goes unreported."""
+def watch(uuid: str, idle: int = 0) -> Watch:
+    """For a process that has the GPU open itself, as have `idle` others that are known to do
+    nothing with it. What NVML cannot tell goes unreported."""
     try:
         handle = _handle(uuid)
     except (pynvml.NVMLError, CiqError):
@@ -50,7 +51,7 @@ def watch(uuid: str) -> Watch:
             reasons = pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
             found += [flag for flag, bits in _REASONS.items() if reasons & bits]
         with contextlib.suppress(pynvml.NVMLError):
-            if len(pynvml.nvmlDeviceGetComputeRunningProcesses(handle)) > 1:
+            if len(pynvml.nvmlDeviceGetComputeRunningProcesses(handle)) > 1 + idle:
                 found.append(conditions.SHARED)
         return found
 

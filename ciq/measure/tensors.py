@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from ciq.core.errors import CiqError
 from ciq.measure.arguments import Arguments
 from ciq.measure.check import POISONS, as_results
+from ciq.measure.launch import TENSOR_MAP
 from ciq.measure.memory import Buffer
 from ciq.measure.pointers import InOut, Out
+from ciq.measure.tensor_maps import MAP_BYTES
 
 _ALIGNMENT = 16  # What Triton specialises on.
 _FLOATS = {"fp16": "<e", "fp32": "<f", "f32": "<f", "fp64": "<d"}
@@ -60,16 +62,22 @@ class TensorArguments(Arguments):
     output with gaps, or that shares its array with an input, makes that array one that is restored.
     """
 
-    def __init__(self, passed: Iterable[tuple[str, str, Any]], scratch: int) -> None:
+    def __init__(
+        self, passed: Iterable[tuple[str, str, Any]], scratch: int, no_alias: bool = False
+    ) -> None:
         self.values, self.packed, self.buffers = [], [], []
         self._outputs: list[tuple[Buffer, int, list[_View]]] = []
         views = []
         for position, (name, kind, value) in enumerate(passed):
-            self.packed.append(bytes(8) if kind.startswith("*") else _scalar(name, kind, value))
-            if kind.startswith("*") and value is not None:
+            size = address_bytes(kind)
+            self.packed.append(bytes(size) if size else _scalar(name, kind, value))
+            if size and value is not None:
                 roles = not isinstance(value, Out), isinstance(value, Out | InOut)
                 views.append(_View(name, position, _tensor(name, value), *roles))
         for group in _overlapping(views):
+            if no_alias and len(group) > 1 and any(view.is_output for view in group):
+                names = " and ".join(view.name for view in group)
+                raise CiqError(f"{names} overlap, though no_alias is assumed")
             self._add(group)
         self.written = [buffer for buffer in self.buffers if buffer.is_output]
         # Triton appends two addresses: of scratch memory for the kernel, and for its profiler.
@@ -107,13 +115,19 @@ class TensorArguments(Arguments):
             bits = np.full(size, POISONS[0], "u1").view(whole.dtype)[0]
             bits = part.tensor.view(_BITS[size]).cpu().numpy() if view.is_input else bits
             part.within(whole, start)[...] = bits
-            self.packed[view.position] = (view.start - start).to_bytes(8, "little")
+            slot = len(self.packed[view.position])
+            self.packed[view.position] = (view.start - start).to_bytes(slot, "little")
         filled = not any(view.is_input for view in views) and bool((data == POISONS[0]).all())
         array = data.view(_numpy_type(written[0])) if written else data
         places = tuple((view.position, 0) for view in views)
         self.buffers.append(Buffer(label, array, not (written and filled), bool(written), places))
         if written:
             self._outputs.append((self.buffers[-1], start, views))
+
+
+def address_bytes(kind: str) -> int:
+    """The size of an argument of Triton's type `kind`, if it stands for a tensor."""
+    return MAP_BYTES if kind == TENSOR_MAP else 8 * kind.startswith("*")
 
 
 def _overlapping(views: list[_View]) -> list[list[_View]]:
@@ -130,6 +144,8 @@ def _overlapping(views: list[_View]) -> list[list[_View]]:
 
 def _tensor(name: str, value: Any) -> torch.Tensor:
     value = value.array if isinstance(value, Out | InOut) else value
+    if hasattr(value, "block_shape"):  # A tensor descriptor.
+        return _tensor(name, value.base).as_strided(value.shape, value.strides)
     if not isinstance(value, torch.Tensor):
         value = getattr(value, "base", value)  # From triton.reinterpret.
     if not isinstance(value, torch.Tensor) or value.is_meta:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from ciq.acf.model import Measurement
+from ciq.acf.model import Interval, Measurement
 from ciq.core.errors import CiqError
 from ciq.core.files import read_versioned
 from ciq.core.objective import Objective
@@ -64,6 +64,15 @@ class Finalist(_Part):
     readings: dict[str, list[float]] = {}
 
 
+class Gains(_Part):
+    """The speed-ups of the front's first point: by its `parameters` over the default, by its
+    `controls` over its parameters, and `over_best_config`, the fastest of the author's."""
+
+    speed_ups: dict[str, Interval]
+    best_config: dict[str, Any] | None = None
+    configs_tried: int = 0
+
+
 class Record(_Part):
     """A search resumes only if `workload`, `objectives`, `algorithm`, `seed`, `space`, `limits`
     and `start_from` agree."""
@@ -87,6 +96,7 @@ class Record(_Part):
     ended: str = ""
     seconds: dict[str, float] = {}
     finalists: list[Finalist] = []
+    gains: Gains | None = None
     confirmed_trials: int = 0
     """How many trials the finalists were chosen from. With more on record, they are out of date."""
     unconfirmed: dict[int, AcfPath] = {}

@@ -150,7 +150,7 @@ def _instantiate(tuned: Tuned, language: CudaLanguage) -> bool:
 
 
 def load_kernel(
-    acf: str | os.PathLike[str],
+    acf: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     source: Any = None,
     *,
     flags: Sequence[str] | None = None,
@@ -163,13 +163,14 @@ def load_kernel(
 
     For a Triton kernel, `source` is the `@triton.jit` function, and the result is launched as that
     is. It is built and checked at its first launch. With `fallback`, a launch that the ACF does not
-    fit warns, and goes to the untuned kernel.
+    fit warns, and goes to the untuned kernel. `acf` may be a list, of which each launch takes the
+    one that was tuned on the nearest sizes.
 
     A stale ACF raises CiqError, and another toolchain warns.
     """
-    path = as_path("acf", acf)
     if not (source is None or isinstance(source, str | os.PathLike)):
-        tuned = TunedTriton.of(path)
+        several = isinstance(acf, list | tuple) and acf
+        tuned = [TunedTriton.of(as_path("acf", each)) for each in several or [acf]]
         if flags is not None:
             raise CiqError("flags are for CUDA kernels; a Triton launch takes ptx_options")
         try:
@@ -177,7 +178,7 @@ def load_kernel(
         except ImportError as error:
             raise CiqError(versions.needed(error)) from None
         return TunedKernel(tuned, source, fallback)
-    Tuned.of(path)
+    Tuned.of(path := as_path("acf", acf))
     if fallback:
         raise CiqError("fallback is for Triton kernels")
     try:

@@ -1,163 +1,262 @@
-"""A Triton kernel that launches the machine code of an ACF.
+"""A Triton kernel that launches the machine code of its ACFs.
 
 Triton's own `run` specialises each call and launches. Only its compile step is replaced, in a
 private copy of the function. So the user's function, Triton's settings and its cache on disk stay
 as they are.
 """
 
-import copy
+import math
+import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
-from ciq.acf.staleness import TunedTriton, check_arch, check_code, check_launch, check_tokens
-from ciq.acf.triton_values import LAUNCH_OPTIONS, OWN, is_own
-from ciq.controls import toolchain
-from ciq.controls.family import Tools
+from ciq.acf.staleness import TunedTriton
+from ciq.acf.triton_values import LAUNCH_OPTIONS, OWN
+from ciq.controls import integers
+from ciq.controls.keys import by_site
 from ciq.core.errors import CiqError
-from ciq.kernels.compiler import Compiler
-from ciq.kernels.description import PathLike
-from ciq.kernels.triton import constants, stages, versions
+from ciq.kernels.triton import constants, internals, versions
 from ciq.kernels.triton.call import Layers
-from ciq.kernels.triton.internals import VERSION, KernelInterface, Replica
-from ciq.kernels.triton.language import Handle
-from ciq.kernels.triton.lowered import Lowered
-from ciq.kernels.triton.stages import Variant
-from ciq.measure import hardware
-from ciq.shipping.apply import build
-from ciq.toolchain.cache import StageCache
-from ciq.toolchain.ptxas import Compiled
+from ciq.kernels.triton.internals import KernelInterface, Replica
+from ciq.shipping import triton_op
+from ciq.shipping.triton_build import launchable, parameters_of, shown
+
+_MOST_ROUTES = 4096
 
 
-def rebuild(
-    tuned: TunedTriton,
-    variant: Variant,
-    driver: str | None,
-    ptxas: Sequence[PathLike] | None = None,
-) -> tuple[Compiled, Lowered, list[str]]:
-    """Compile a variant under an ACF, with any warnings. A stale ACF is an error."""
-    language = stages.language(Handle(variant.key, variant), StageCache(None))
-    check_arch(tuned, [language.arch])
-    check_tokens(tuned, language.fingerprint(), {})
-    check_launch(tuned, variant.arguments(), variant.changed_options())
-    config = tuned.acf.config
-    others = (
-        toolchain.other_ptxas(ptxas, language.ptxas, driver) if toolchain.PTXAS in config else {}
-    )
-    compiled = build(tuned, Compiler(language, Tools(others)), config)
-    return compiled, language.lowered, check_code(tuned, compiled, *language.front_end_version)
+class Choice:
+    """One ACF. It passes the parameters `passed`, and the call must pass those that are `asked`."""
 
-
-def rebuild_for(tuned: TunedTriton, kernel: Any) -> tuple[Compiled, list[str]]:
-    """An ACF's build and its warnings, as the launch of a TritonDescription would get them."""
-    kernel = copy.copy(kernel)
-    kernel.language(None, None, StageCache(None), [])
-    parameters, missing = _parameters(tuned, kernel.layers, kernel.params)
-    for name, held in missing.items():
-        raise CiqError(f"{tuned.name} was tuned with {_shown(name, held)}, which params lacks")
-    variant = kernel.plan(kernel.defaults | parameters).variant.open()
-    compiled, _, warnings = rebuild(tuned, variant, None, kernel.ptxas)
-    return compiled, warnings
-
-
-def _parameters(
-    tuned: TunedTriton, layers: Layers, offered: Mapping[str, list[Any]]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The tuned values that may be passed, and those that the program has yet to give.
-
-    What an ACF may not supply is taken from the kernel or from `offered`, if it is there.
-    """
-    found, missing = {}, {}
-    try:
-        for name, held in tuned.acf.parameters.items():
-            layers.check_parameter(name)
-            if not is_own(held) and not constants.is_guarded(name):
-                found[name] = constants.supplied(held)
-                continue
-            own = [*offered.get(name, ()), *layers.own_values(name)]
-            own += [None] * constants.is_guarded(name)  # A config may leave an option unset.
-            if same := [value for value in own if constants.matches(name, value, held)]:
-                found[name] = same[0]
-            elif is_own(held):
-                missing[name] = held
-            else:
-                raise CiqError(f"an ACF cannot set {name}")
-    except CiqError as error:
-        raise CiqError(f"{tuned.name} does not fit its kernel: {error}") from None
-    return found, missing
-
-
-def _shown(name: str, held: Any) -> str:
-    return f"{name}={held[OWN]!r:.80}"
-
-
-class TunedKernel(KernelInterface):
-    """Launch it as `kernel[grid](...)`. `parameters` holds the tuned ones, which it passes itself,
-    but for free text and objects that only the ACF has: the call must pass those.
-
-    With `fallback`, a launch that the ACF does not fit warns, and goes to the untuned `kernel`.
-    """
-
-    def __init__(self, tuned: TunedTriton, kernel: Any, fallback: bool) -> None:
-        self._name = tuned.name
-        self._layers = layers = Layers.of(kernel)
+    def __init__(self, tuned: TunedTriton, layers: Layers) -> None:
         if layers.function.__name__ != tuned.target.kernel:
             kernels = f"{tuned.target.kernel}, not {layers.function.__name__}"
             raise CiqError(f"{tuned.name} is for the kernel {kernels}")
-        self._passed, self._asked = _parameters(tuned, layers, {})
-        self.parameters = self._passed | {name: held[OWN] for name, held in self._asked.items()}
-        if doubt := versions.untested(VERSION):
-            warnings.warn(doubt, stacklevel=3)
-        self._untuned = kernel if fallback else None
-        self._function = Replica.of(layers.function, partial(_launchable, tuned))
-        self._warned: set[str] = set()
+        self.name, self.config, self.sizes = tuned.name, tuned.acf.config, tuned.target.sizes or {}
+        self.passed, self.asked = parameters_of(tuned, layers, {})
+        self.parameters = self.passed | {name: held[OWN] for name, held in self.asked.items()}
+        if computed := self.guarded & {*dict(layers.heuristics), *self.parameters}:
+            raise CiqError(f"{tuned.name} assumes {min(computed)}, which the call does not pass")
+        self.run = _wrapped(layers, Replica.of(layers.function, partial(launchable, tuned)))
 
-    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        names = self._layers.function.arg_names
-        given = dict(zip(names, args, strict=False)) | kwargs
-        lacking = {name: value for name, value in self._passed.items() if name not in given}
-        try:
-            tuned = kwargs | lacking | self._options_over(given)
-            for name, heuristic in self._layers.heuristics:
-                tuned[name] = heuristic(given | tuned)
-            return self._function.run(*args, grid=grid, warmup=warmup, **tuned)
-        except CiqError as error:
-            if self._untuned is None:
-                raise
-            if (message := f"{error}; the untuned kernel is launched") not in self._warned:
-                self._warned.add(message)
-                warnings.warn(message, stacklevel=3)
-        chosen = {name for config in self._layers.configs for name in config.all_kwargs()}
-        kwargs |= {name: value for name, value in lacking.items() if name not in chosen}
-        return self._untuned.run(*args, grid=grid, warmup=warmup, **kwargs)
+    @property
+    def guarded(self) -> set[str]:
+        return set(by_site(self.config, integers.VALUE))
 
-    def _options_over(self, given: dict[str, Any]) -> dict[str, Any]:
-        """The tuned options that replace the call's. A constant does not, since the call's grid
-        may have been computed from its own, and nor does an option that changes results."""
-        for name, held in self._asked.items():
+    def conflict(self, given: Mapping[str, Any]) -> str | None:
+        """A tuned option replaces the call's. A constant does not, since the call's grid may have
+        been computed from its own, and nor does an option that changes results."""
+        for name, held in self.asked.items():
             if name not in given or not constants.matches(name, given[name], held):
-                raise CiqError(
-                    f"{self._name} was tuned with {_shown(name, held)}, which ciq does not take "
+                return (
+                    f"{self.name} was tuned with {shown(name, held)}, which ciq does not take "
                     "from a file; pass that value in the call"
                 )
-        for name, value in self._passed.items():
+        for name, value in self.passed.items():
             if name not in LAUNCH_OPTIONS and given.get(name, value) != value:
-                raise CiqError(
-                    f"{self._name} was tuned with {name}={value!r}, but the call passes "
+                return (
+                    f"{self.name} was tuned with {name}={value!r}, but the call passes "
                     f"{given[name]!r}; leave it out, and make the grid a function of it"
                 )
-        return {name: value for name, value in self._passed.items() if name in LAUNCH_OPTIONS}
+        return None
+
+    def added(self, given: Mapping[str, Any], positional: Sequence[str]) -> dict[str, Any]:
+        replaced = LAUNCH_OPTIONS.keys() - {*positional}
+        return {n: value for n, value in self.passed.items() if n not in given or n in replaced}
+
+    def distance(self, given: Mapping[str, Any]) -> float:
+        """From a call's sizes to the nearest that were tuned, in doublings."""
+        return sum(
+            min(abs(math.log2((abs(given[name]) + 1) / (abs(size) + 1))) for size in sizes)
+            for name, sizes in self.sizes.items()
+            if sizes and isinstance(given.get(name), int)
+        )
 
 
-def _launchable(tuned: TunedTriton, function: Any, target: Any, *specialisation: Any) -> Any:
-    if target.backend != "cuda":
-        check_arch(tuned, [str(target.arch)])
-    variant, driver = Variant(function, target.arch, *specialisation), None
-    with suppress(CiqError):
-        driver = hardware.find_gpu().driver
-    compiled, lowered, found = rebuild(tuned, variant, driver)
-    for warning in found:
-        warnings.warn(warning, stacklevel=6)
-    return variant.launchable(lowered, compiled.module.text, compiled.cubin)
+class _Step(NamedTuple):
+    """One way to launch a call. `choice` numbers the ACF whose parameters it has."""
+
+    run: Callable[..., Any]
+    added: dict[str, Any]
+    choice: int
+
+
+class _Route(NamedTuple):
+    """The tuned ways to try for a call, and what to do if none fits.
+
+    `miss` says which guard it fails, and `conflict` which tuned constant it contradicts. It
+    `replaces` if an ACF sets an option that the call passes.
+    """
+
+    steps: list[_Step]
+    untuned: _Step | None
+    miss: str | None
+    conflict: str | None
+    replaces: bool
+
+
+class _Form(NamedTuple):
+    """For calls that pass the same names in the same way: what decides their route."""
+
+    positional: Callable[[Any], Any]
+    named: Callable[[Any], Any]
+    routes: dict[Any, _Route]
+
+
+class TunedKernel(KernelInterface):
+    """Launch it as `kernel[grid](...)`. `parameters` holds the first ACF's, which it passes itself,
+    but for free text and objects that only the ACF has: the call must pass those.
+
+    With `fallback`, a launch that no ACF fits warns, and goes to the untuned `kernel`. `untuned`
+    counts the launches that have run no ACF's code, by their reason.
+    """
+
+    def __init__(self, acfs: Sequence[TunedTriton], kernel: Any, fallback: bool) -> None:
+        self.layers = layers = Layers.of(kernel)
+        self.choices = [Choice(tuned, layers) for tuned in acfs]
+        self.parameters = self.choices[0].parameters
+        self.untuned: Counter[str] = Counter()
+        if doubt := versions.untested(internals.VERSION):
+            warnings.warn(doubt, stacklevel=3)
+        self._original = kernel if fallback else None
+        self._bare = _wrapped(layers, layers.function)
+        self._forms: dict[tuple[Any, ...], _Form] = {}
+        self._watched = {n for c in self.choices for n in (*c.guarded, *c.parameters)}
+        self._watched -= LAUNCH_OPTIONS.keys()
+        self._watched |= {
+            name for c in self.choices[: len(acfs) * (len(acfs) > 1)] for name in c.sizes
+        }
+        first, *others = ({n: c.passed.get(n) for n in self._watched} for c in self.choices)
+        self._differing = {n for n in first for other in others if other[n] != first[n]}
+        self.traced = triton_op.Traced(self)
+
+    def __getitem__(self, grid: Any) -> Any:
+        if triton_op.is_tracing():
+            return partial(self.traced.launch, grid)
+        return partial(self.launch, grid, False)
+
+    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        if triton_op.is_tracing():
+            return self.traced.launch(grid, *args, **kwargs)
+        return self.launch(grid, warmup, *args, **kwargs)
+
+    def launch(self, grid: Any, warmup: bool, /, *args: Any, **kwargs: Any) -> Any:
+        """`grid` may also be `Grids`."""
+        try:
+            positional, named, routes = self._forms[len(args), *kwargs]
+            route = routes[positional(args), named(kwargs)]
+        except (KeyError, TypeError):
+            route = self._route(args, kwargs)
+        if self._differing and not (callable(grid) or type(grid) is triton_op.Grids):
+            self._require_constants(args, kwargs)
+        refusal = None
+        for run, added, choice in route.steps:
+            try:
+                own = grid[choice] if type(grid) is triton_op.Grids else grid
+                if route.replaces:
+                    return run(*args, grid=own, warmup=warmup, **kwargs | added)
+                return run(*args, grid=own, warmup=warmup, **kwargs, **added)  # One copy fewer.
+            except CiqError as error:
+                refusal = refusal or error
+        return self._launch_untuned(route, refusal, grid, warmup, args, kwargs)
+
+    def _launch_untuned(
+        self,
+        route: _Route,
+        refusal: CiqError | None,
+        grid: Any,
+        warmup: bool,
+        args: Any,
+        kwargs: Any,
+    ) -> Any:
+        step, is_traced = route.untuned, type(grid) is triton_op.Grids
+        if (self._original is None and not route.miss) or (is_traced and not step):
+            raise refusal or CiqError(route.conflict)
+        if self._original is not None and not is_traced:  # A graph's grids are for the ACFs.
+            given = {*self.layers.function.arg_names[: len(args)], *kwargs}
+            given |= {name for config in self.layers.configs for name in config.all_kwargs()}
+            lacking = {n: v for n, v in self.choices[0].passed.items() if n not in given}
+            step = _Step(self._original.run, lacking, 0)
+        assert step is not None
+        reason = route.miss or str(refusal or route.conflict)
+        self.untuned[reason] += 1
+        if self.untuned[reason] == 1:
+            warnings.warn(f"{reason}; the untuned kernel is launched", stacklevel=_callers_level())
+        own = grid[step.choice] if is_traced else grid
+        return step.run(*args, grid=own, warmup=warmup, **kwargs | step.added)
+
+    def _route(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Route:
+        function = self.layers.function
+        positional = function.arg_names[: len(args)]
+        given = dict(zip(positional, args, strict=False)) | dict(kwargs)
+        known = {each.name: each.default for each in function.params if each.has_default} | given
+        conflicts = [choice.conflict(given) for choice in self.choices]
+        fitting = [at for at, conflict in enumerate(conflicts) if not conflict]
+        misses = {at: integers.unmet(self.choices[at].config, known) for at in fitting}
+        steps = [
+            _Step(self.choices[at].run, self.choices[at].added(given, positional), at)
+            for at in sorted(fitting, key=lambda at: self.choices[at].distance(known))
+        ]
+        route = _Route(
+            [step for step in steps if not misses[step.choice]],
+            steps[0]._replace(run=self._bare) if steps else None,
+            next(
+                (f"{self.choices[at].name} is for {miss}" for at, miss in misses.items() if miss),
+                None,
+            ),
+            next(filter(None, conflicts), None),
+            any(step.added.keys() & kwargs.keys() for step in steps),
+        )
+        places = [at for at, name in enumerate(positional) if name in self._watched]
+        form = _Form(_getter(places), _getter([n for n in kwargs if n in self._watched]), {})
+        form = self._forms.setdefault((len(args), *kwargs), form)
+        if len(form.routes) >= _MOST_ROUTES:
+            form.routes.clear()
+        with suppress(TypeError):  # A constant that has no hash is looked at each time.
+            form.routes[form.positional(args), form.named(kwargs)] = route
+        return route
+
+    def _require_constants(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        if open_ := self._differing - {*self.layers.function.arg_names[: len(args)], *kwargs}:
+            raise CiqError(f"the ACFs differ in {min(open_)}, so the grid must be a function of it")
+
+
+def _getter(places: list[Any]) -> Callable[[Any], Any]:
+    return itemgetter(*places) if places else type
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the first frame outside this file, for the caller of this function."""
+    level = 1
+    while sys._getframe(level).f_code.co_filename == __file__:
+        level += 1
+    return level
+
+
+def _wrapped(layers: Layers, function: Any) -> Callable[..., Any]:
+    """A function's `run`, inside the kernel's heuristics and its config's `pre_hook`."""
+    if not (layers.heuristics or layers.hooks.of_configs):
+        return function.run
+    outer, inner = (
+        layers.heuristics[: layers.outer_heuristics],
+        layers.heuristics[layers.outer_heuristics :],
+    )
+    hooks = {hook for _, _, hook in layers.hooks.of_configs}
+
+    def run(*args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        given = dict(zip(function.arg_names, args, strict=False))
+        for name, heuristic in outer:
+            kwargs[name] = heuristic(given | kwargs)
+        if hooks and not warmup:
+            hook = layers.hooks.for_launch(given | kwargs) if len(hooks) > 1 else next(iter(hooks))
+            if hook:
+                hook(given | kwargs)
+        for name, heuristic in inner:
+            kwargs[name] = heuristic(given | kwargs)
+        return function.run(*args, grid=grid, warmup=warmup, **kwargs)
+
+    return run

@@ -26,6 +26,7 @@ from ciq.tuning import saving
 from ciq.tuning.confirm import confirm
 from ciq.tuning.evaluator import Evaluator
 from ciq.tuning.forms import write_build_form
+from ciq.tuning.gains import gains
 from ciq.tuning.loop import Loop
 from ciq.tuning.problem import TuningProblem
 from ciq.tuning.schedule import Schedule
@@ -273,6 +274,7 @@ class Tuner(Loop):
         while moves != pipeline.moves:
             moves = pipeline.moves
             confirmation = confirm(self.evaluator, self._log.trials(), record.limits)
+        record.gains = gains(self.evaluator, self._log.trials(), confirmation.front)
         self._record_gpus()
         record.environment.pop("confirming_gpu", None)
         if pipeline.measurers and pipeline.measurers.confirmer is not None:

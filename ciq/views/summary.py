@@ -164,4 +164,23 @@ def verdict(run: SavedRun) -> list[str]:
         controls = ", ".join(f"{name}={value}" for name, value in best.controls.items())
         controls = f", with {controls}" if controls else ""
         lines.append(f"Best {goal.name}: {show(m.value, goal.unit)}{gain}{controls}")
-    return lines + memory_limit(run)
+    return lines + _gains(run) + memory_limit(run)
+
+
+def _gains(run: SavedRun) -> list[str]:
+    if not (gains := run.record.gains):
+        return []
+    shown = {n: f"{s.value:.3f} ({s.low:.3f} to {s.high:.3f})" for n, s in gains.speed_ups.items()}
+    lines = []
+    if {"parameters", "controls"} <= shown.keys() and not run.points[0].is_default:
+        lines.append(
+            f"Speed-up by the parameters: {shown['parameters']}; "
+            f"by the compiler's controls, on top of those: {shown['controls']}"
+        )
+    if "over_best_config" in shown:
+        which = ", ".join(f"{name}={value}" for name, value in (gains.best_config or {}).items())
+        lines.append(
+            f"Speed-up over the best of the {gains.configs_tried} configs of autotune that ran "
+            f"({which or 'the default'}): {shown['over_best_config']}"
+        )
+    return lines

@@ -34,7 +34,10 @@ GRID, BLOCK, N, STRIDE = (8, 4), 64, 1000, 1024
 PROMISES = {*promises()} - {"fixed_launch"}  # That one would add a setting to each build.
 ROWS = GRID[0] * GRID[1]
 
-pytestmark = pytest.mark.parametrize("family", FAMILIES, ids=lambda f: f.name, scope="module")
+# tests/kernels/triton/test_triton_controls.py asks the same of those for Triton.
+OF_CUDA = [f for f in FAMILIES if not all(kind.triton_only for kind in f.kinds.values())]
+
+pytestmark = pytest.mark.parametrize("family", OF_CUDA, ids=lambda f: f.name, scope="module")
 
 
 def inputs(rng):

@@ -74,7 +74,7 @@ def test_the_triton_kernels_acf_still_fits_its_source():
     pytest.importorskip("triton")
     pytest.importorskip("torch")
     from ciq.acf.staleness import TunedTriton
-    from ciq.shipping.triton_kernel import rebuild_for
+    from ciq.shipping.triton_build import rebuild_for
 
     tuned = TunedTriton.of(Path(ciq.load(V1 / "triton").front["acf"][0]))
     assert tuned.acf.config == {

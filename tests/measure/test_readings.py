@@ -122,7 +122,7 @@ class Capped(fake.FakeGpu):
         device.twice = throttled
         return device
 
-    def watch(self):
+    def watch(self, idle=0):
         return lambda: [conditions.POWER_CAPPED] * self.device.slowed
 
 

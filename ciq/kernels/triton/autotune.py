@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ciq.acf.triton_values import is_parameter
 from ciq.core.errors import describe
 from ciq.core.space import spelling
 from ciq.kernels.description import Parameters
@@ -13,6 +14,7 @@ from ciq.kernels.triton.constants import unwrapped
 from ciq.kernels.triton.internals import Config, most_promising
 
 _FIELDS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+_MOST_STAGES = 8
 
 
 def completed(layers: Layers, configs: Iterable[Any]) -> list[Parameters]:
@@ -32,6 +34,19 @@ def values(configs: list[Parameters]) -> dict[str, list[Any]]:
         for name in (configs[0] if configs else ())
     }
     return {name: each for name, each in listed.items() if (name, each) != ("num_ctas", [1])}
+
+
+def neighbours(name: str, values: list[Any]) -> list[Any]:
+    """The values that lie a step beside these. An author who keeps to one warp or one stage may
+    count on it, so those get none."""
+    whole = [value for value in values if type(value) is int and value > 0]
+    if name in ("num_warps", "num_stages") and max(whole, default=0) < 2:
+        return []
+    if name == "num_stages":
+        near = {n + step for n in whole for step in (-1, 1) if 1 <= n + step <= _MOST_STAGES}
+    else:
+        near = {2 * n for n in whole} | {n // 2 for n in whole if n % 2 == 0}
+    return sorted(n for n in near - {*whole} if is_parameter(name, n))
 
 
 class Pruning:

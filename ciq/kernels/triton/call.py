@@ -1,7 +1,7 @@
 """A call of a Triton kernel, through its wrappers, up to where Triton would compile it."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +9,12 @@ from ciq.acf.triton_values import OPTIONS
 from ciq.core.errors import CiqError, describe, unknown
 from ciq.kernels.triton import internals
 from ciq.kernels.triton.constants import is_guarded, unwrapped
+from ciq.kernels.triton.hooks import Hooks
 from ciq.kernels.triton.internals import Autotuner, Heuristics, JITFunction
 from ciq.kernels.triton.stages import Variant
+from ciq.measure.launch import TENSOR_MAP
 
 _UNSUPPORTED = {
-    "launch_cooperative_grid": "cooperative launches",
-    "launch_pdl": "programmatic dependent launches",
     "clc": "cluster launch control",
     "ir_override": "overridden stages",
     "instrumentation_mode": "instrumented kernels",
@@ -32,6 +32,7 @@ class Layers:
     heuristics: tuple[tuple[str, Callable[[dict[str, Any]], Any]], ...]
     autotuner: Any
     outer_heuristics: int
+    hooks: Hooks
 
     @classmethod
     def of(cls, kernel: Any) -> "Layers":
@@ -50,13 +51,7 @@ class Layers:
             raise CiqError(f"a @triton.jit function is needed, not a {type(kernel).__name__}{hint}")
         if kernel.is_gluon():
             raise CiqError(f"{kernel.__name__} is a Gluon kernel, which ciq does not support")
-        layers = cls(kernel, tuple(heuristics), autotuner, outer)
-        if any(config.pre_hook for config in layers.configs):
-            raise CiqError(
-                f"a config of {kernel.__name__} has a pre_hook, which runs before each launch and "
-                "which ciq cannot measure; call it yourself, and give the kernel's `.fn`"
-            )
-        return layers
+        return cls(kernel, tuple(heuristics), autotuner, outer, Hooks.of(autotuner))
 
     @property
     def configs(self) -> list[Any]:
@@ -95,17 +90,18 @@ class Layers:
             )
         return dict(zip(names, given, strict=False))
 
+    def prepared(self, arguments: Mapping[str, Any]) -> set[str]:
+        """Run autotune's hooks, and return the names of the tensors that they change."""
+        return set(self.hooks.prepare(_with(self.heuristics[: self.outer_heuristics], arguments)))
+
     def bind(self, arguments: Mapping[str, Any], capability: int) -> tuple[Variant, dict[str, Any]]:
         """The variant that a launch would compile, and the value of each parameter.
 
         Triton's own binder does the specialising, as it does in `JITFunction.run`.
         """
-        function, given = self.function, dict(arguments)
-        for name, heuristic in self.heuristics:
-            try:
-                given[name] = heuristic(dict(given))
-            except Exception as error:
-                raise CiqError(f"the heuristic for {name} raised {error!r}") from error
+        function, outer = self.function, self.outer_heuristics
+        given = self.hooks.applied(_with(self.heuristics[:outer], arguments))
+        given = _with(self.heuristics[outer:], given)
         for name, parameter in function.signature.parameters.items():
             if name not in given and parameter.default is inspect.Parameter.empty:
                 raise CiqError(f"neither args nor params gives {name} of {function.__name__}")
@@ -121,15 +117,20 @@ class Layers:
         return variant, bound
 
 
+def _with(heuristics: Iterable[Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    given = dict(arguments)
+    for name, heuristic in heuristics:
+        try:
+            given[name] = heuristic(dict(given))
+        except Exception as error:
+            raise CiqError(f"the heuristic for {name} raised {error!r}") from error
+    return given
+
+
 def _require_supported(variant: Variant, values: list[Any]) -> None:
     for option, what in _UNSUPPORTED.items():
         if getattr(variant.options, option, None):
             raise CiqError(f"{option} is set, and ciq does not support {what}")
-    if variant.options.num_ctas != 1:
-        raise CiqError("num_ctas is above 1, and ciq does not support clusters")
     for name, kind, _ in variant.passed(values):
-        if kind.startswith(("tensordesc", "nvTmaDesc")):
-            raise CiqError(
-                f"{name} is a tensor descriptor made on the host, which ciq does not support; "
-                "make it in the kernel, with tl.make_tensor_descriptor"
-            )
+        if kind == TENSOR_MAP and variant.capability < 90:
+            raise CiqError(f"{name} is a tensor descriptor, which ciq supports from sm_90 on")

@@ -1,46 +1,46 @@
-"""A Triton kernel with its arguments.
-
-Grids, heuristics and specialisation need the tensors, so they are settled in the main process, once
-for each set of parameters. The workers get the result.
-"""
+"""A Triton kernel with its arguments."""
 
 import random
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ciq.controls.hints import NO_ALIAS
 from ciq.core.architectures import capability
 from ciq.core.errors import CiqError, KilledError, TrialError
 from ciq.core.space import Constraint, Control, Genes, Space, spelling
 from ciq.kernels.compiler import Compiler
-from ciq.kernels.description import ASSUMED_ARCH, NO_ARCH, Description, Parameters, Plan, dim3
+from ciq.kernels.cuda.description import Shape
+from ciq.kernels.description import ASSUMED_ARCH, NO_ARCH, Description, Parameters, Plan
 from ciq.kernels.triton import autotune, constants, inputs, internals, pickling, stages, versions
 from ciq.kernels.triton.call import Layers
-from ciq.kernels.triton.language import Handle, TritonLanguage
-from ciq.kernels.triton.reach import spelled
+from ciq.kernels.triton.language import TritonLanguage
+from ciq.kernels.triton.launches import Launches
 from ciq.measure.arguments import Signature
 from ciq.measure.case import Case, Reference
 from ciq.measure.hardware import Gpu
-from ciq.measure.launch import Launch
+from ciq.measure.tensors import address_bytes
 from ciq.ptx.entry import slots
 from ciq.toolchain.cache import StageCache
 
 _LEAST_SCRATCH, _SCRATCH_MARGIN = 32 << 20, 16  # Smaller blocks mean more programs.
-_PRUNES = "autotune_pruning"
+_PRUNES, _WIDENS = "autotune_pruning", "autotune_neighbours"
+_ALWAYS_WIDENED = ("num_warps", "num_stages")
 _MOST_SUGGESTED = 64  # A full grid of configs would leave no budget for the compiler's controls.
 
 
 @dataclass(kw_only=True)
 class TritonDescription(Description):
-    """`configs` are autotune's, and `from_autotune` names the params that only they give."""
+    """`configs` are autotune's, and `from_autotune` names the params that only they give.
+    Those in `neighbours` also get the values beside theirs."""
 
     layers: Layers
-    grid: int | Sequence[int] | Callable[[Parameters], Sequence[int]]
-    args: Any
+    shapes: list[Shape]
     configs: list[Parameters]
     from_autotune: list[str]
+    neighbours: Sequence[str] = ()
     prunes: bool = True
+    widens: bool = True
     least_limit: float = 5.0  # Larger blocks take longer to assemble, and are no worse for it.
 
     is_cuda = False
@@ -56,92 +56,106 @@ class TritonDescription(Description):
         arch = internals.architecture(self._capability)
         if gpu and driver and capability(gpu.arch) != self._capability:
             raise CiqError(f"Triton does not compile for {arch} on {gpu.name} ({gpu.arch})")
-        given = self.layers.by_name(made := inputs.make(self.args, seed=0))
-        if both := given.keys() & self.params.keys():
+        self._launches = launches = Launches(self.layers, self.shapes, self._capability)
+        if both := {name for given in launches.given for name in given} & self.params.keys():
             raise CiqError(f"{min(both)} is in both args and params (or triton.autotune's configs)")
-        self._given, self._lock = inputs.unmarked(given), threading.Lock()
-        self._plans: dict[str, Plan] = {}
-        self._passed: list[tuple[str, str, Any]] = []
-        self._pruning: autotune.Pruning | None = None
+        self._prunings: list[autotune.Pruning] = []
         if self.prunes and len(self.configs) > 1:
-            self._prune(isinstance(made, Mapping), notes)
+            self._prune(notes)
         if self.from_autotune:
             self._choose_default(cache, notes)
+        self.params = {n: [*values, *self._beside(n)] for n, values in self.params.items()}
         plan = self.plan(self.defaults)
-        language = stages.language(plan.variant, cache)
-        needed = language.scratch_for(plan.launches[0])
+        computed = dict(self.layers.heuristics)  # The host's guard runs before the heuristics.
+        language = stages.language(plan.variant, cache, launches.bound, computed)
+        needed = max(map(language.scratch_for, plan.launches))
         language.scratch = max(_LEAST_SCRATCH, _SCRATCH_MARGIN * needed)
         return language
 
     @property
     def rule(self) -> Constraint | None:
-        if (pruning := self._pruning) is None:
+        prunings, hooks = self._prunings, self.layers.hooks
+        if not (prunings or hooks.of_configs):
             return self.constraint
         chosen = {spelling(self.defaults), *(spelling(self._under(c)) for c in self.configs)}
         return lambda parameters: (
             (self.constraint is None or self.constraint(parameters))
-            and (spelling(parameters) in chosen or pruning.allows(parameters))
+            and bool(hooks.candidates(parameters))
+            and (spelling(parameters) in chosen or all(p.allows(parameters) for p in prunings))
         )
+
+    @property
+    def holds_the_gpu(self) -> bool:
+        return inputs.holds_the_gpu()
 
     def recorded(self, parameters: Parameters) -> Parameters:
         return {name: constants.recorded(name, value) for name, value in parameters.items()}
 
     def plan(self, parameters: Parameters) -> Plan:
-        """The launch has only its grid, which the language completes."""
-        key = spelling(sorted(parameters.items()))
-        with self._lock:
-            if key not in self._plans:
-                variant, bound = self.layers.bind(self._given | parameters, self._capability)
-                self._require_same_arguments(variant, bound)
-                try:
-                    grid = self.grid(bound) if callable(self.grid) else self.grid
-                except Exception as error:
-                    raise CiqError(f"grid raised {error!r} for {parameters}") from error
-                handle = Handle(variant.key, variant, pickling.dumps(variant))
-                self._plans[key] = Plan(handle, None, (Launch(dim3("grid", grid), (1, 1, 1), 0),))
-            return self._plans[key]
+        return self._launches.plan(parameters)
 
     def signature(self, language: TritonLanguage, notes: list[str]) -> Signature:
-        found = slots(language.untouched().entry)
-        sizes = [8 if kind[0] == "*" else _bytes(kind) for _, kind, _ in self._passed]
+        found, passed = slots(language.untouched().entry), self._launches.passed
+        sizes = [address_bytes(kind) or _bytes(kind) for _, kind in passed]
         if [slot.size for slot in found] != [*sizes, 8, 8]:  # With the two scratch addresses.
             raise CiqError(f"Triton {internals.VERSION} passes arguments in an unknown way")
-        labels = [name for name, _, _ in self._passed] + ["scratch", "profile"]
+        labels = [name for name, _ in passed] + ["scratch", "profile"]
         return Signature(self.layers.function.__name__, found, None, labels=labels)
 
     def cases(self, language: TritonLanguage) -> tuple[list[Case], Reference]:
-        case = inputs.TritonCase(
-            name="",
-            inputs=self.args,
-            share=1.0,
-            call=pickling.dumps((replace(self.layers, autotuner=None), self.defaults)),
-            capability=self._capability,
-            key=language.handle.key,
-            scratch=language.scratch,
-            reference=self.reference,
-        )
-        return [case], inputs.as_laid_out if self.reference else None
+        call = pickling.dumps((replace(self.layers, autotuner=None), self.defaults))
+        cases: list[Case] = [
+            inputs.TritonCase(
+                name=shape.name,
+                inputs=shape.args if callable(shape.args) else inputs.Saved(shape.args),
+                share=shape.weight / sum(each.weight for each in self.shapes),
+                call=call,
+                capability=self._capability,
+                key=language.handle.key,
+                scratch=language.scratch,
+                reference=self.reference,
+                no_alias=NO_ALIAS in self.assume,
+            )
+            for shape in self.shapes
+        ]
+        return cases, inputs.as_laid_out if self.reference else None
+
+    def sizes(self, language: TritonLanguage) -> dict[str, Any]:
+        return {"sizes": {each.name: list(each.values) for each in language.outline.integers}}
+
+    def identity(self, language: TritonLanguage) -> dict[str, Any]:
+        weights = {shape.name: shape.weight for shape in self.shapes if shape.name}
+        return {name: v for name, v in {"weights": weights, "assume": self.assume}.items() if v}
 
     def details(self, language: TritonLanguage) -> dict[str, Any]:
-        return {_PRUNES: self.prunes}
+        return {_PRUNES: self.prunes, _WIDENS: self.widens}
 
     def as_searched(self, details: Mapping[str, Any]) -> Description | None:
-        """A search that began without pruning keeps its baseline and its space."""
+        """A search that began without pruning or neighbours keeps its baseline and its space."""
         tuner = self.layers.autotuner
-        if details.get(_PRUNES) or not (tuner and (tuner.early_config_prune or tuner.perf_model)):
-            return None
-        return replace(self, prunes=False)
+        pruned = tuner and (tuner.early_config_prune or tuner.perf_model)
+        prunes, widens = bool(details.get(_PRUNES) or not pruned), bool(details.get(_WIDENS))
+        return (
+            replace(self, prunes=prunes, widens=widens) if tuner and not prunes & widens else None
+        )
+
+    def authors(self, space: Space) -> list[Genes]:
+        """Autotune's configs, as far as the space has all their values."""
+        own = [control for control in space.controls if not control.optional]
+        rows = ((self._genes(space, config), config) for config in self.configs)
+        return [
+            genes
+            for genes, config in rows
+            if all(
+                spelling(control.choices[gene])
+                == spelling(config.get(control.name, control.choices[0]))
+                for control, gene in zip(own, genes, strict=False)
+            )
+        ]
 
     def suggested(self, space: Space, notes: list[str]) -> tuple[Genes, ...]:
         """Autotune's configs. A value that `params` leaves out gives way to the first there."""
-
-        def gene(control: Control, config: Parameters) -> int:
-            if control.optional or control.name not in config:
-                return 0
-            choices, value = list(map(spelling, control.choices)), spelling(config[control.name])
-            return choices.index(value) if value in choices else 0
-
-        rows = dict.fromkeys(tuple(gene(c, each) for c in space.controls) for each in self.configs)
+        rows = dict.fromkeys(self._genes(space, config) for config in self.configs)
         found = [genes for genes in rows if genes != space.default and space.allows(genes)]
         if len(found) > _MOST_SUGGESTED:
             notes.append(
@@ -150,10 +164,30 @@ class TritonDescription(Description):
             found = random.Random(0).sample(found, _MOST_SUGGESTED)
         return tuple(found)
 
-    def _prune(self, by_keyword: bool, notes: list[str]) -> None:
-        """Keep the configs that autotune would time. Its functions may have made new ones."""
-        pruning = autotune.Pruning(self.layers, self._given, by_keyword)
-        kept = pruning.kept(self.defaults, notes)
+    def _genes(self, space: Space, config: Parameters) -> Genes:
+        def gene(control: Control) -> int:
+            if control.optional or control.name not in config:
+                return 0
+            choices, value = list(map(spelling, control.choices)), spelling(config[control.name])
+            return choices.index(value) if value in choices else 0
+
+        return tuple(map(gene, space.controls))
+
+    def _beside(self, name: str) -> list[Any]:
+        usual = self.widens and name in _ALWAYS_WIDENED and name in self.from_autotune
+        return (
+            autotune.neighbours(name, self.params[name]) if usual or name in self.neighbours else []
+        )
+
+    def _prune(self, notes: list[str]) -> None:
+        """Keep the configs that autotune would time for every shape. Its functions may have made
+        new ones."""
+        calls = zip(self._launches.given, self._launches.by_keyword, strict=True)
+        prunings = [autotune.Pruning(self.layers, *call) for call in calls]
+        said: list[str] = []
+        kept, *others = (pruning.kept(self.defaults, said) for pruning in prunings)
+        notes += dict.fromkeys(said)
+        kept = [c for c in kept if all(spelling(c) in map(spelling, other) for other in others)]
         if not kept:
             raise CiqError("autotune's pruning leaves no config for these arguments")
         if len(kept) < len(self.configs):
@@ -161,7 +195,7 @@ class TritonDescription(Description):
         listed = autotune.values([*self.configs, *kept])
         self.params = {**self.params, **{name: listed[name] for name in self.from_autotune}}
         self.configs = kept
-        self._pruning = pruning if pruning.forbids else None
+        self._prunings = [pruning for pruning in prunings if pruning.forbids]
 
     def _choose_default(self, cache: StageCache, notes: list[str]) -> None:
         """The first config that fits, since autotune passes over those that do not."""
@@ -173,7 +207,7 @@ class TritonDescription(Description):
             if misfit is None:
                 break
             failures.append(misfit)
-            self._plans.clear()
+            self._launches.forget()
         else:
             raise failures[0] if failures else CiqError("the constraints forbid all of the configs")
         first = spelling(parameters) == spelling(self.defaults)
@@ -190,19 +224,6 @@ class TritonDescription(Description):
     def _under(self, config: Parameters) -> Parameters:
         """The defaults, with a config's values for the names that `params` does not give."""
         return self.defaults | {name: config[name] for name in self.from_autotune}
-
-    def _require_same_arguments(self, variant: stages.Variant, bound: Parameters) -> None:
-        """All candidates are launched on the same arguments, though a heuristic may compute one."""
-        passed = [
-            (name, kind, id(value) if kind.startswith("*") else spelled(value))
-            for name, kind, value in variant.passed(list(bound.values()))
-        ]
-        self._passed = self._passed if self._plans else passed
-        if changed := {*passed} ^ {*self._passed}:
-            raise CiqError(
-                f"a heuristic makes {min(name for name, _, _ in changed)} depend on the params; "
-                "make it a tl.constexpr"
-            )
 
 
 def _misfit(language: TritonLanguage) -> TrialError | None:

@@ -3,6 +3,7 @@
 No other module imports Triton, so this is the one to read against a new release.
 """
 
+import ast
 import copy
 import json
 import re
@@ -21,22 +22,28 @@ from triton import knobs
 from triton._C.libtriton import ir  # noqa: PLC2701 - Triton has no other.
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDAOptions, get_ptxas, sm_arch_from_capability
+from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
 from triton.compiler import ASTSource as ASTSource
 from triton.compiler import CompiledKernel, make_backend
 from triton.language import constexpr as constexpr
+from triton.language import core as _core
 from triton.language import dtype as dtype
+from triton.language import load as load
+from triton.language import store as store
 from triton.runtime.autotuner import Autotuner as Autotuner
 from triton.runtime.autotuner import Config as Config
 from triton.runtime.autotuner import Heuristics as Heuristics
+from triton.runtime.jit import ConstexprFunction, create_function_from_signature
 from triton.runtime.jit import JITCallable as JITCallable
 from triton.runtime.jit import JITFunction as JITFunction
 from triton.runtime.jit import KernelInterface as KernelInterface
-from triton.runtime.jit import create_function_from_signature
+from triton.tools.tensor_descriptor import TensorDescriptor as TensorDescriptor
 
 from ciq.core.cleanup import temporary_folder
 from ciq.core.errors import CiqError
 
 VERSION = re.split(r"[^\d.]", triton.__version__)[0].strip(".")
+Range = _core.range
 OPTION_NAMES = frozenset(CUDAOptions.__dataclass_fields__)
 PASSED_OVER = ("CompileTimeAssertionFailure", "OutOfResources")
 """The errors before ptxas for which autotune drops a config."""
@@ -128,6 +135,19 @@ def ptxas_options(options: Any, capability: int) -> list[str]:
     return [w for w in words[1:-3] if w not in ("", "-v", f"--gpu-name={architecture(capability)}")]
 
 
+def layouts(metadata: Mapping[str, Any]) -> list[tuple[Any, ...]]:
+    """For each tensor descriptor: its block, swizzle and type, and whether it is padded fp4."""
+    return [
+        (
+            tuple(each["block_size"]),
+            each["swizzle"],
+            TMA_DTYPE_DEVICE_TO_HOST[each["elem_type"]],
+            bool(each["fp4_padded"]),
+        )
+        for each in metadata.get("tensordesc_meta") or ()
+    ]
+
+
 def compiled_kernel(source: Any, metadata: dict[str, Any], ptx: str, cubin: bytes, key: str) -> Any:
     """Triton's own handle for a cubin, which its launcher loads on first use."""
     facts = json.dumps(metadata | {"hash": key}).encode()
@@ -157,6 +177,60 @@ def restore(function: Any, fields: dict[str, Any]) -> None:
     vars(function).update(
         fields, __globals__=fields["fn"].__globals__, _hash_lock=threading.RLock()
     )
+
+
+def multiple_of(divisor: int) -> list[list[Any]]:
+    """The attributes of an integer argument."""
+    return [["tt.divisibility", divisor]]
+
+
+def first_line(function: Any) -> int:
+    """That of its `def`, in its file."""
+    starts = (at for at, line in enumerate(function.raw_src) if line.lstrip().startswith("def "))
+    return int(function.starting_line_number + next(starts, 0))
+
+
+def is_pure(function: Any) -> bool:
+    """Whether this is a function of libdevice, or one that runs while compiling."""
+    home = str(getattr(function, "__module__", ""))
+    return isinstance(function, ConstexprFunction) or bool(re.match(r"triton\..*libdevice$", home))
+
+
+@_core.builtin
+def known(argument: Any, value: Any, _semantic: Any = None) -> Any:
+    """A constant of the argument's own type. A `tl.constexpr` would have none."""
+    return _semantic.full([], value.value, argument.dtype)
+
+
+@_core.builtin
+def clamped_end(start: Any, end: Any, step: Any, _semantic: Any = None) -> Any:
+    """The end of a range, or its start if it is empty. Only a constant step can be negative."""
+    start, end, step = (v.value if isinstance(v, constexpr) else v for v in (start, end, step))
+    falls = isinstance(step, int) and step < 0
+    if isinstance(start, int) and isinstance(end, int):
+        return constexpr((min if falls else max)(start, end))
+    bounds = _semantic.to_tensor(start), _semantic.to_tensor(end)
+    return (_core.minimum if falls else _core.maximum)(*bounds, _semantic=_semantic)
+
+
+class Edited(JITFunction):
+    """A copy of a function that compiles from another tree, with more global `names`."""
+
+    tree: ast.Module
+    names: dict[str, Any]
+
+    @classmethod
+    def of(cls, function: Any, tree: ast.Module) -> Self:
+        edited = copy.copy(function)
+        edited.__class__ = cls
+        edited.tree, edited.names = tree, {}
+        return edited
+
+    def parse(self) -> ast.Module:
+        return self.tree
+
+    def get_capture_scope(self) -> dict[str, Any]:
+        return dict(super().get_capture_scope()) | self.names
 
 
 class Replica(JITFunction):

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ciq.acf.triton_values import OPTIONS, is_parameter
-from ciq.core.errors import CiqError
+from ciq.controls.hints import NO_ALIAS
+from ciq.core.errors import CiqError, positive_number
 from ciq.core.space import Constraint, all_of, parameter, spelling
-from ciq.kernels.description import PathLike
+from ciq.kernels.cuda.description import Shape
+from ciq.kernels.description import PathLike, among
 from ciq.kernels.job import Kernel
 from ciq.kernels.triton import versions
 
@@ -31,13 +33,16 @@ class TritonKernel(Kernel):
         self,
         kernel: Any,
         *,
-        grid: Grid,
-        args: Callable[[np.random.Generator], Given] | Given,
+        grid: Grid | None = None,
+        args: Callable[[np.random.Generator], Given] | Given | None = None,
+        shapes: Sequence[Shape] = (),
         params: Mapping[str, Iterable[Any]] | None = None,
+        neighbours: Collection[str] = (),
         constraints: Iterable[Constraint] = (),
         reference: Callable[..., Any] | None = None,
         rtol: float | None = None,
         atol: float | None = None,
+        assume: Collection[str] = (),
         arch: str | None = None,
         ptxas: Sequence[PathLike] | None = None,
         families: Collection[str] | None = None,
@@ -55,8 +60,9 @@ class TritonKernel(Kernel):
         listed = autotune.values(configs)
         self.description = TritonDescription(
             layers=layers,
-            grid=grid,
-            args=args,
+            shapes=_shapes(shapes, args, grid),
+            neighbours=among("parameter", neighbours, [*listed | given]),
+            assume=among("promise", assume, [NO_ALIAS]),
             configs=configs,
             from_autotune=[name for name in listed if name not in given],
             params={name: _choices(layers, name, each) for name, each in (listed | given).items()},
@@ -71,6 +77,25 @@ class TritonKernel(Kernel):
         )
 
 
+def _shapes(shapes: Sequence[Shape], args: Any, grid: Grid | None) -> list[Shape]:
+    if bool(shapes) == (args is not None):
+        raise CiqError("a Triton kernel needs args or shapes, and not both")
+    found: dict[str, Shape] = {}
+    for shape in shapes or [Shape("", args=args)]:
+        if not isinstance(shape, Shape):
+            raise CiqError(f"shapes must be a list of ciq.Shape, not of {type(shape).__name__}")
+        if shape.name in found:
+            raise CiqError(f"two shapes are named {shape.name!r}")
+        given = {name for name, value in vars(shape).items() if value is not None}
+        if foreign := given - {"name", "args", "grid", "weight"}:
+            raise CiqError(f"Triton decides on {min(foreign)}, so leave it out of the shape")
+        if (own := grid if shape.grid is None else shape.grid) is None:
+            raise CiqError("a Triton kernel needs its grid: give grid=")
+        weight = positive_number("weight", shape.weight)
+        found[shape.name] = Shape(shape.name, args=shape.args, grid=own, weight=weight)
+    return list(found.values())
+
+
 def _choices(layers: "Layers", name: str, values: Iterable[Any]) -> list[Any]:
     from ciq.kernels.triton.constants import recorded, unwrapped
 
@@ -79,8 +104,6 @@ def _choices(layers: "Layers", name: str, values: Iterable[Any]) -> list[Any]:
         for choice in parameter(name, values).choices
     ]
     layers.check_parameter(name)
-    if name == "num_ctas" and choices != [1]:
-        raise CiqError('ciq does not support clusters; give params={"num_ctas": [1]}')
     for choice in choices:
         held = recorded(name, choice)
         if name in OPTIONS and not is_parameter(name, held):

@@ -1,9 +1,9 @@
-"""From a specialised Triton function to its PTX. All controls act on that, or on ptxas."""
+"""From a specialised Triton function to its PTX."""
 
 import math
 import pickle
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -13,11 +13,13 @@ from ciq.controls import scheduling
 from ciq.controls.family import Code
 from ciq.controls.sites import KERNEL, Sites
 from ciq.core.errors import TrialError
+from ciq.core.hashing import digest
 from ciq.kernels.language import Language, Request, Translation
 from ciq.kernels.triton.lowered import Lowered
 from ciq.measure.launch import Launch
 from ciq.ptx import body
 from ciq.ptx.module import Module
+from ciq.source.triton import TritonEdits, TritonOutline
 from ciq.toolchain.front_end import split_ptxas_flags
 from ciq.toolchain.locate import Tool, same_tool
 from ciq.toolchain.ptxas import Compiled
@@ -46,7 +48,9 @@ class TritonLanguage(Language):
     handle: Handle
     version: str
     own_ptxas: Tool
+    outline: TritonOutline
     scratch: int = 0
+    edits: TritonEdits = field(default_factory=TritonEdits)
 
     @property
     def front_end_version(self) -> tuple[str, str]:
@@ -58,15 +62,23 @@ class TritonLanguage(Language):
 
     @cached_property
     def lowered(self) -> Lowered:
-        return self.timed.get(self.handle.key, lambda: self.handle.open().lower())
+        key = digest(self.handle.key, repr(self.edits)) if self.edits else self.handle.key
+        return self.timed.get(key, lambda: self.handle.open().lower(self.edits))
 
     def under(self, variant: Handle) -> Self:
         return replace(self, handle=variant)
 
+    def edited(self, edits: Callable[[TritonOutline], TritonEdits]) -> Self:
+        found = edits(self.outline)
+        return self if found == self.edits else replace(self, edits=found)
+
+    def untouched(self) -> Code:
+        return self.edited(lambda outline: TritonEdits()).translate(Request()).code
+
     def translate(self, request: Request) -> Translation:
         lowered = self.lowered
         lowered.require_room()
-        code = Code(Module.parse(lowered.ptx), lowered.metadata["name"])
+        code = Code(Module.parse(lowered.ptx), lowered.metadata["name"], triton=self.outline)
         if request.traced:
             code = _opened(code, lambda site: f"{scheduling.KIND}@{site}" in request.traced)
         handed_on = split_ptxas_flags(request.options)[1]
@@ -103,11 +115,21 @@ class TritonLanguage(Language):
         if (needed := self.scratch_for(launch)) > self.scratch:
             sizes = f"{needed >> 20} MB of scratch memory, and {self.scratch >> 20} are set aside"
             raise TrialError("error", f"it needs {sizes}")
-        facts = self.lowered.metadata
-        return Launch(launch.grid, (facts["warp_size"] * facts["num_warps"], 1, 1), facts["shared"])
+        facts, (x, y, z) = self.lowered.metadata, launch.grid
+        layouts = zip(launch.tilings, self.lowered.layouts, strict=True)
+        return Launch(
+            (x * facts["num_ctas"], y, z),
+            (facts["warp_size"] * facts["num_warps"], 1, 1),
+            facts["shared"],
+            cluster=(facts["num_ctas"], 1, 1) if facts["num_ctas"] > 1 else None,
+            cooperative=facts["launch_cooperative_grid"],
+            dependent=facts["launch_pdl"],
+            tilings=tuple((at, layout.of(described)) for (at, described), layout in layouts),
+        )
 
     def scratch_for(self, launch: Launch) -> int:
-        return math.prod(launch.grid) * int(self.lowered.metadata["global_scratch_size"])
+        facts = self.lowered.metadata
+        return math.prod(launch.grid) * int(facts["num_ctas"] * facts["global_scratch_size"])
 
     def portable(self) -> Callable[[Path], Language]:
         return lambda folder: replace(self, own_ptxas=same_tool("ptxas", self.ptxas))

@@ -1,12 +1,33 @@
 """What Triton's stages give. Assembling it needs no Triton."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ciq.core.architectures import limits
 from ciq.core.errors import TrialError
+from ciq.measure.tensor_maps import Tiling
 
 _TENSOR_COLUMNS = 512
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the compiler wants a tensor descriptor's block in shared memory."""
+
+    block: tuple[int, ...]
+    swizzle: int
+    element: int
+    is_padded_fp4: bool
+
+    def of(self, described: Tiling) -> Tiling:
+        *outer, inner = described.shape
+        return replace(
+            described,
+            shape=(*outer, inner * (1 + self.is_padded_fp4)),
+            box=self.block,
+            swizzle=self.swizzle,
+            element=described.element or self.element,
+        )
 
 
 @dataclass(frozen=True)
@@ -17,6 +38,7 @@ class Lowered:
     seconds: float
     metadata: dict[str, Any]
     ptxas_options: list[str]
+    layouts: tuple[Layout, ...]
 
     def require_room(self) -> None:
         """Fail where Triton's launcher would, for lack of memory on the chip."""

@@ -21,7 +21,7 @@ def dumps(value: Any) -> bytes:
     """For `pickle.loads`."""
     file = io.BytesIO()
     try:
-        _Pickler(file).dump(value)
+        Pickler(file).dump(value)
     except Exception as error:
         raise CiqError(
             f"the kernel cannot be sent to a worker process ({describe(error)})"
@@ -43,9 +43,9 @@ class _Attributes:
     __hash__ = object.__hash__
 
 
-class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
+class Pickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO, protocol: int | None = None) -> None:
+        super().__init__(file, protocol)
         self._attributes: set[str] = set()
 
     def reducer_override(self, value: Any) -> Any:

@@ -1,26 +1,41 @@
 """Triton's own stages, from a specialised function to PTX. Its cache is left alone."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ciq.core.errors import TrialError, describe
 from ciq.core.hashing import digest
 from ciq.kernels.triton import internals
+from ciq.kernels.triton.editing import edited
 from ciq.kernels.triton.language import Handle, TritonLanguage
-from ciq.kernels.triton.lowered import Lowered
+from ciq.kernels.triton.lowered import Layout, Lowered
+from ciq.kernels.triton.outline import outline
 from ciq.kernels.triton.reach import hashes_by_name, spelled
+from ciq.measure.launch import TENSOR_MAP
+from ciq.measure.pointers import InOut, Out
+from ciq.source.triton import Integer, TritonEdits
 from ciq.toolchain.cache import StageCache
 from ciq.toolchain.locate import tool
 
 _ALWAYS_RECORDED = ("num_warps", "num_stages")
 
 
-def language(handle: Handle, cache: StageCache) -> TritonLanguage:
-    capability = handle.open().capability
+def language(
+    handle: Handle,
+    cache: StageCache,
+    shapes: Sequence[Mapping[str, Any]] = (),
+    unknown: Collection[str] = (),
+) -> TritonLanguage:
+    """Each of `shapes` has the arguments of a launch, by name, of which `unknown` may not be
+    assumed."""
+    variant = handle.open()
+    capability = variant.capability
+    integers = [each for each in variant.integers(shapes) if each.name not in unknown]
+    sites = outline(variant.function, variant.pointers(), integers)
     ptxas, arch = tool(internals.ptxas_path(capability)), internals.architecture(capability)
-    return TritonLanguage(handle, internals.VERSION, ptxas, arch=arch, cache=cache)
+    return TritonLanguage(handle, internals.VERSION, ptxas, sites, arch=arch, cache=cache)
 
 
 @dataclass(frozen=True)
@@ -76,26 +91,60 @@ class Variant:
             if isinstance(kind, tuple):
                 for at, pair in enumerate(zip(kind, value, strict=True)):
                     yield from leaves(f"{name}[{at}]", *pair)
+            elif kind.startswith("tensordesc"):
+                yield name, TENSOR_MAP, value
+                plain = value.array if isinstance(value, Out | InOut) else value
+                yield from leaves(f"{name}.shape", ("i32",) * len(plain.shape), plain.shape)
+                yield from leaves(f"{name}.strides", ("i64",) * len(plain.shape), plain.strides)
             elif kind != "constexpr":
                 yield name, kind, value
 
         for (name, kind), value in zip(self.signature.items(), values, strict=True):
             yield from leaves(name, kind, value)
 
-    def lower(self) -> Lowered:
+    def pointers(self) -> list[str]:
+        """The parameters that hold an address, or could if they were not None."""
+        return [
+            name
+            for at, (name, kind) in enumerate(self.signature.items())
+            if isinstance(kind, tuple)
+            or kind.startswith(("*", "tensordesc"))
+            or self.constants.get((at,), kind) is None
+        ]
+
+    def integers(self, shapes: Sequence[Mapping[str, Any]]) -> Iterator[Integer]:
+        positions = {name: at for at, name in enumerate(self.signature)}
+        for slot, (name, kind, _) in enumerate(
+            self.passed([*shapes[0].values()]) if shapes else ()
+        ):
+            if name in positions and kind[0] in "iu":
+                known = 16 if self.attributes.get((positions[name],)) else 1
+                yield Integer(name, slot, tuple(int(shape[name]) for shape in shapes), known)
+
+    def lower(self, edits: TritonEdits | None = None) -> Lowered:
         ptxas_options = internals.ptxas_options(self.options, self.capability)
         try:
-            ptx, seconds, metadata = internals.to_ptx(self._source(), self.options, self.capability)
+            source = self._source(edits or TritonEdits())
+            ptx, seconds, metadata = internals.to_ptx(source, self.options, self.capability)
         except Exception as error:
             raise TrialError("compile_error", _causes(error)) from None
-        return Lowered(ptx, seconds, metadata, ptxas_options)
+        layouts = tuple(Layout(*each) for each in internals.layouts(metadata))
+        return Lowered(ptx, seconds, metadata, ptxas_options, layouts)
 
     def launchable(self, lowered: Lowered, ptx: str, cubin: bytes) -> Any:
         key = digest(self.key, cubin)
-        return internals.compiled_kernel(self._source(), lowered.metadata, ptx, cubin, key)
+        source = self._source(TritonEdits())
+        return internals.compiled_kernel(source, lowered.metadata, ptx, cubin, key)
 
-    def _source(self) -> Any:
-        return internals.ASTSource(self.function, self.signature, self.constants, self.attributes)
+    def _source(self, edits: TritonEdits) -> Any:
+        function, attributes = self.function, dict(self.attributes)
+        for at, (name, kind) in enumerate(self.signature.items()):
+            if name in {**edits.values, **edits.multiples} and kind[0] not in ("i", "u"):
+                raise TypeError(f"{name} is not passed as an integer")
+            if name in edits.multiples:
+                attributes[at,] = internals.multiple_of(edits.multiples[name])
+        function = edited(function, edits) if edits else function
+        return internals.ASTSource(function, self.signature, self.constants, attributes)
 
 
 def _causes(error: BaseException) -> str:

@@ -62,7 +62,7 @@ def test_the_controls_act_on_the_pipelined_loop_of_attention(tma, driver):
     if not tma:
         copy = max(offered(kernel, "memory"), key=lambda each: each.weight)
         settings.append({copy.key: "L2::256B"})
-        given = inputs.make(workload.description.args, seed=0)
+        given = inputs.make(workload.description.shapes[0].args, seed=0)
         plain = [value.array if isinstance(value, ciq.Out) else value for value in given]
         defined["kernel"].fn[defined["grid"]](*plain, **job.defaults)
         ours, own = default.artifact, driver.launches[0]
@@ -207,8 +207,11 @@ DESCRIPTOR = TensorDescriptor.from_tensor(torch.ones(64, 64), [16, 16])
     ("settings", "message"),
     [
         ({"kernel": print}, "a @triton.jit function is needed"),
-        ({"kernel": autotuned(pre_hook=print)}, "has a pre_hook"),
-        ({"kernel": autotuned(num_ctas=2)}, "does not support clusters"),
+        ({"kernel": autotuned(pre_hook=abs)}, "pre_hook raised TypeError"),
+        ({"neighbours": ["BLOK"]}, "did you mean 'BLOCK'"),
+        ({"assume": ["fast_math"]}, "unknown promise 'fast_math'"),
+        ({"args": None}, "needs args or shapes"),
+        ({"grid": None}, "needs its grid"),
         ({"kernel": triton.heuristics({"BLOCK": len})(triton_cases.twice)}, "set by a heuristic"),
         ({"params": {"BLOK": [1]}}, "did you mean 'BLOCK'"),
         ({"params": {"n": [1]}}, "n is not a tl.constexpr"),
@@ -220,9 +223,8 @@ DESCRIPTOR = TensorDescriptor.from_tensor(torch.ones(64, 64), [16, 16])
         ({"args": lambda rng: 1 / 0}, "args raised ZeroDivisionError"),
         ({"args": named(x=np.ones(4))}, "give torch tensors"),
         ({"args": named(colour=1)}, "colour was specified but unrecognised"),
-        ({"args": named(x=DESCRIPTOR)}, "x is a tensor descriptor made on the host"),
-        ({"args": named(num_ctas=2)}, "does not support clusters"),
-        ({"args": named(launch_cooperative_grid=True)}, "does not support cooperative"),
+        ({"args": named(x=DESCRIPTOR), "arch": "sm_80"}, "x is a tensor descriptor.*from sm_90"),
+        ({"args": named(ir_override="k.ptx")}, "does not support overridden stages"),
         ({"args": named(x=None)}, "default build failed"),
         ({"families": ["loops"]}, "unknown family 'loops'"),
         ({"arch": "hopper"}, "arch must be like sm_90"),

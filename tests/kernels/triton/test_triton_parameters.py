@@ -22,7 +22,7 @@ from ciq.acf.model import Acf
 from ciq.acf.staleness import TunedTriton
 from ciq.core.space import spelling
 from ciq.kernels.triton import internals, pickling, versions
-from ciq.shipping.triton_kernel import rebuild_for
+from ciq.shipping.triton_build import rebuild_for
 
 driver, own_cache = triton_fixtures.driver, triton_fixtures.own_cache
 

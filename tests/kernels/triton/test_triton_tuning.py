@@ -202,7 +202,9 @@ def test_a_search_from_the_command_line_to_the_launch(gpu, monkeypatch, request)
         monkeypatch.setattr(hardware, "find_gpu", TwinGpu)
     source = Path(triton_cases.__file__).read_text()
     counting = source.replace("tl.arange(0, BLOCK)", "tl.arange(0, counted(BLOCK))") + COUNTING
-    Path("w.py").write_text(WORKLOAD.replace("from cases import twice", counting))
+    tuned = "triton.autotune([triton.Config({'BLOCK': 512}, warps) for warps in (4, 2)], [])(twice)"
+    text = WORKLOAD.replace("    twice,", f"    {tuned},").replace("2]}", '2], "num_stages": [3]}')
+    Path("w.py").write_text(text.replace("from cases import twice", counting))
     search = "tune", "w.py", "--out", "run", "--objectives", "runtime", "--workers", 2
     assert command(*search, "--budget", 16).exit_code == 0
     run = ciq.load("run")
@@ -218,6 +220,14 @@ def test_a_search_from_the_command_line_to_the_launch(gpu, monkeypatch, request)
     assert "runtime now" in result.output
     if gpu == "fake":
         assert run.front["BLOCK"][0] == 1024 and result.exit_code == 0
+        # The twin's time follows its grid, and its code by up to 7%.
+        gains = {name: each.value for name, each in run.record.gains.speed_ups.items()}
+        assert gains == pytest.approx({"parameters": 2, "controls": 1, "over_best_config": 2}, 0.08)
+        whole = run.points[0].measurements["runtime"].ratio.value
+        assert gains["parameters"] * gains["controls"] * whole == pytest.approx(1, 0.01)
+        assert (
+            "over the best of the 2 configs of autotune that ran" in command("show", "run").output
+        )
 
 
 def test_a_search_without_a_gpu_resumes_is_explained_and_is_applied(driver):

@@ -1,0 +1,65 @@
+"""The loops and accesses of a `@triton.jit` function, and of those that it calls."""
+
+import ast
+from collections.abc import Collection
+from typing import Any
+
+from ciq.kernels.triton import internals
+from ciq.kernels.triton.parsed import Parsed, editable
+from ciq.kernels.triton.traffic import traffic
+from ciq.source.triton import Access, Effect, Integer, Loop, TritonOutline
+
+_DOTS = ("dot", "dot_scaled")
+
+
+def outline(kernel: Any, pointers: Collection[str], integers: Collection[Integer]) -> TritonOutline:
+    loops, accesses, functions = [], [], editable(kernel)
+    opaque = functions[0].reaches_a_class()
+    for parsed in functions:
+        keys = {node: key for key, node in parsed.sites.items()}
+        looped = {inner for node in keys if isinstance(node, ast.For) for inner in ast.walk(node)}
+        for node, key in keys.items():
+            if isinstance(node, ast.For):
+                loops.append(_loop(parsed, node, keys, opaque))
+            elif not _keywords(node) & {"volatile", "cache_modifier"}:
+                is_store = parsed.resolve(node.func) is internals.store
+                has_policy = "eviction_policy" in _keywords(node)
+                accesses.append(
+                    Access(key, parsed.label(node), is_store, node in looped, has_policy)
+                )
+    is_one_way = traffic(kernel, pointers).is_one_way
+    return TritonOutline(tuple(loops), tuple(accesses), tuple(integers), is_one_way)
+
+
+def _loop(parsed: Parsed, loop: Any, keys: dict[Any, str], opaque: bool) -> Loop:
+    reached = list(parsed.reached(loop))
+    inner = [
+        keys.get(node)
+        for owner, node in reached
+        if node is not loop
+        and isinstance(node, ast.For | ast.While)
+        and not _is_static(owner, node)
+    ]
+    return Loop(
+        key=keys[loop],
+        label=parsed.label(loop),
+        effect=Effect.ORDERS if opaque else parsed.effect(loop),
+        given=frozenset(_keywords(loop.iter)),
+        inner=tuple(inner),
+        has_dot=any(each.name(n.func) in _DOTS for each, n in reached if isinstance(n, ast.Call)),
+        is_bounded=not opaque and parsed.effect(loop.iter) == Effect.READS,
+    )
+
+
+def _is_static(parsed: Parsed, loop: Any) -> bool:
+    call = getattr(loop, "iter", None)
+    return isinstance(call, ast.Call) and parsed.name(call.func) == "static_range"
+
+
+def _keywords(call: ast.Call) -> set[Any]:
+    """Those that are given, and not as their default."""
+    return {
+        keyword.arg
+        for keyword in call.keywords
+        if not (isinstance(keyword.value, ast.Constant) and keyword.value.value in ("", None))
+    }
