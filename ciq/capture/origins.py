@@ -8,7 +8,7 @@ from elftools.common.exceptions import ELFError
 from ciq.capture import images
 from ciq.capture.format import Code, CompileCommand, NvrtcInput
 from ciq.capture.records import Record
-from ciq.capture.sources import CompileCommands, NvrtcRun, read_nvrtc_run
+from ciq.capture.sources import CompileCommands, CompilerRun, read_compiler_run
 from ciq.capture.store import Store
 from ciq.core.errors import CiqError
 
@@ -36,7 +36,7 @@ class Origins:
         self._raw = raw
         self._store = store
         self._commands = commands
-        self._nvrtc_runs: dict[Path, NvrtcRun] = {}
+        self._compiler_runs: dict[Path, CompilerRun] = {}
         self._modules: dict[str, _Module | str] = {}
         self._origins: dict[str, Origin] = {}
 
@@ -72,8 +72,9 @@ class Origins:
         """The module, or why none of its kernels can be tuned."""
         try:
             image = images.read_image(file)
-            if run := self._nvrtc_run(image):
-                return _Module(image, images.ptx_texts(run.ptx) if run.ptx else [], run.input)
+            if run := self._compiler_run(image):
+                texts = [text for ptx in run.ptx for text in images.ptx_texts(ptx)]
+                return _Module(image, texts, run.input)
             source = self._commands.that_made(image) if self._commands else None
             texts = images.ptx_texts(image)
         except CiqError as error:
@@ -84,8 +85,8 @@ class Origins:
         hint = "no compile command's output holds it" if self._commands else "its source is unknown"
         return f"its binary has no PTX, and {hint}"
 
-    def _nvrtc_run(self, image: bytes) -> NvrtcRun | None:
-        for path in set(self._raw.glob("*.nvrtc")) - self._nvrtc_runs.keys():
-            if run := read_nvrtc_run(path):
-                self._nvrtc_runs[path] = run
-        return next((run for run in self._nvrtc_runs.values() if run.made(image)), None)
+    def _compiler_run(self, image: bytes) -> CompilerRun | None:
+        for path in set(self._raw.glob("*.job")) - self._compiler_runs.keys():
+            if run := read_compiler_run(path):
+                self._compiler_runs[path] = run
+        return next((run for run in self._compiler_runs.values() if run.made(image)), None)

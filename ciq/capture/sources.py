@@ -13,17 +13,19 @@ from ciq.toolchain import compile_commands
 
 
 @dataclass(frozen=True)
-class NvrtcRun:
-    input: NvrtcInput
-    ptx: bytes
+class CompilerRun:
+    """One of NVRTC, or of nvJitLink, which has no `input` that ciq could compile."""
+
+    input: NvrtcInput | None
+    ptx: list[bytes]
     cubin: bytes
 
     def made(self, image: bytes) -> bool:
-        return image.rstrip(b"\0") in (self.ptx.rstrip(b"\0"), self.cubin.rstrip(b"\0"))
+        return image.rstrip(b"\0") in (each.rstrip(b"\0") for each in (*self.ptx, self.cubin))
 
 
-def read_nvrtc_run(path: Path) -> NvrtcRun | None:
-    """From a file that nvrtc.c wrote. None if it is not whole."""
+def read_compiler_run(path: Path) -> CompilerRun | None:
+    """From a file that jobs.c wrote. None if it is not whole."""
     fields: dict[str, list[bytes]] = {}
     file = io.BytesIO(path.read_bytes())
     while line := re.fullmatch(rb"(\w+) (\d+)\n", file.readline()):
@@ -33,15 +35,18 @@ def read_nvrtc_run(path: Path) -> NvrtcRun | None:
     def texts(key: str) -> list[str]:
         return [value.decode(errors="replace") for value in fields.get(key, [])]
 
-    if not (fields.keys() >= {"name", "source"} and fields.keys() & {"ptx", "cubin"}):
+    ptx, cubin = fields.get("ptx", []), b"".join(fields.get("cubin", []))
+    if not (ptx or cubin):
         return None
+    if not fields.keys() >= {"name", "source"}:
+        return CompilerRun(None, ptx, cubin)
     given = NvrtcInput(
         name=texts("name")[0],
         source=texts("source")[0],
         headers=dict(zip(texts("header_name"), texts("header"), strict=True)),
         options=texts("option"),
     )
-    return NvrtcRun(given, b"".join(fields.get("ptx", [])), b"".join(fields.get("cubin", [])))
+    return CompilerRun(given, ptx, cubin)
 
 
 class CompileCommands:

@@ -127,6 +127,9 @@ class Survey:
     """The kernel and what it calls, traced to the source even where no build could be."""
     notes: list[str]
     """What the user should know, such as why a control is left out."""
+    unnamed: Mapping[int, Mapping[int, int]] | None = None
+    """Of a captured kernel, the bytes that all launches share and that are not among `arguments`,
+    by the position of their parameter and their offset."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any, ClassVar
 
-from ciq.controls import integers
+from ciq.controls import integers, unnamed
 from ciq.controls.family import (
     Argument,
     Code,
@@ -64,8 +64,9 @@ class LaunchFamily(Family):
         FLOAT: Kind(like(r"-?\d{1,17}(\.\d{1,20})?(e[+-]\d{1,3})?"), at_site=True, cuda_only=True),
         NULL: Kind(one_of(True, False), at_site=True, cuda_only=True),
         ALIGN: Kind(one_of(2, 4, 8, _ALIGNMENT), at_site=True, cuda_only=True),
-        SHAPE: Kind(like(r"[1-9]\d{0,9}(x[1-9]\d{0,4}){2}"), at_site=True, cuda_only=True),
+        SHAPE: Kind(like(unnamed.SIZES), at_site=True, cuda_only=True),
         FIXED: Kind(one_of(True), cuda_only=True, promise=FIXED),
+        **unnamed.KINDS,
     }
 
     def discover(self, kernel: Survey) -> Offer:
@@ -73,12 +74,14 @@ class LaunchFamily(Family):
             found = [self._control(*fact) for fact in integers.facts(kernel.code).items()]
             exact = [c.key for c in found if not isinstance(c.choices[1], str)]
             return Offer(found, exact, start={c.key: c.choices[1] for c in found})
-        if not kernel.arguments():
+        in_ptx = [self._control(key, [value]) for key, value in unnamed.facts(kernel)]
+        if not (kernel.arguments() or in_ptx):
             return Offer()
         _require_no_static(kernel.code)
         arguments = [each for each in kernel.arguments() if _is_read(each, kernel.code)]
         numbers = [self._control(*fact) for fact in _facts(arguments, kernel.code) if fact[1]]
-        sizes = kernel.fixed_sizes.items()
+        numbers += in_ptx
+        sizes = kernel.fixed_sizes.items() if kernel.arguments() else ()
         shapes = [self._control(f"{SHAPE}@{n}", ["x".join(map(str, size))]) for n, size in sizes]
         values, start = ({c.key: c.choices[1] for c in cs} for cs in (numbers, numbers + shapes))
         aligned, limit = _trial_build(arguments, kernel, start)
@@ -91,10 +94,10 @@ class LaunchFamily(Family):
         )
 
     def implied(self, config: Config, assume: Collection[str]) -> Config:
-        return {FIXED: True} if FIXED in assume and _conditions(config) else {}
+        return {FIXED: True} if FIXED in assume and _is_specialised(config) else {}
 
     def off_guard(self, config: Config) -> Config:
-        return {_MISSED: True} if FIXED not in config and _conditions(config) else {}
+        return {_MISSED: True} if FIXED not in config and _is_specialised(config) else {}
 
     def edit_source(self, settings: Settings, outline: Outline) -> list[Edit]:
         edits, conditions = [], _conditions(settings.config)
@@ -115,6 +118,8 @@ class LaunchFamily(Family):
         return integers.edited(settings.config, edits)
 
     def rewrite_ptx(self, settings: Settings, code: Code, untouched: Callable[[], Code]) -> Code:
+        if unnamed.is_set(settings.config):
+            code = unnamed.fold(settings.config, code, _UNGUARDED not in settings.config)
         if not guard.is_guarded(code.entry):
             return code
         general = untouched()
@@ -130,6 +135,10 @@ class LaunchFamily(Family):
 
     def _control(self, key: str, values: list[Any]) -> Control:
         return option(key, values, self.name, _WEIGHT)
+
+
+def _is_specialised(config: Config) -> bool:
+    return bool(_conditions(config)) or unnamed.is_set(config)
 
 
 def _require_no_static(general: Code) -> None:

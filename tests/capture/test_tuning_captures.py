@@ -69,6 +69,19 @@ def test_a_swap_runs_only_the_launches_that_its_kernel_assumes(fake, from_source
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_a_kernel_without_source_is_specialised_in_its_ptx(fake, monkeypatch):
+    fake.capture("start load=kernels.ptx launch=3 launch=259")
+    job = job_of("scale", "code_bytes", families=["launch"])
+    space = job.discover(lambda configs: [build(job, config) for config in configs])
+    start = space.config(space.start)
+    assert start == {"bytes@2": "40000000", "extent@block": "64x1x1"}
+    config = start | {"bytes@1": "03..0000", "extent@grid": "1x1x1"}
+    Path("k.swap").write_bytes(job.ship(space, config, build(job, config)).files[".swap"])
+    monkeypatch.setenv("CIQ_PLAN", "k.swap")
+    steps = "launch=515 print fill=0 launch=4 print fill=0 grid=2 launch=3 print"
+    assert fake.swap(f"start load=kernels.ptx {steps}", None)[0] == [2, 1, 1]
+
+
 def test_a_source_that_has_changed_gives_way_to_the_ptx(from_source):
     from_source("launch=3 launch=5")
     Path("scale.cuh").write_text(Path("scale.cuh").read_text().replace("i < n", "i < n && i != 99"))

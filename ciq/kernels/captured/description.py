@@ -114,6 +114,10 @@ class CapturedDescription(Description):
     def passed(self, signature: Signature) -> list[Argument]:
         return arguments.passed(self.kernel.parameters, self.layouts)
 
+    def unnamed(self) -> dict[int, dict[int, int]]:
+        spans = [span for _, launch in self.saved for span in launch.spans]
+        return arguments.unnamed_bytes(self.kernel.parameters, self.layouts, spans)
+
     def target(self) -> dict[str, Any]:
         return {"source": self._language.source, "flags": list(self.flags)}
 

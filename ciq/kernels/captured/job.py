@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ciq.capture import plan
 from ciq.capture.bench import ReplayBench
-from ciq.controls import aliasing, families, launch, registers
-from ciq.controls.family import Code
-from ciq.controls.keys import kind_of
+from ciq.controls import aliasing, families, launch, registers, unnamed
+from ciq.controls.family import Code, Survey
+from ciq.controls.keys import by_site, kind_of
 from ciq.core.errors import CiqError
 from ciq.core.objective import Objectives
 from ciq.core.space import Config, Space
@@ -72,6 +72,9 @@ class CapturedJob(KernelJob):
     def _with_implied(self, config: Config) -> Config:
         return config if _FOR_A_BUILD in config else super()._with_implied(config)
 
+    def _survey(self) -> Survey:
+        return replace(super()._survey(), unnamed=self._kernel.unnamed())
+
     def _swap(self, config: Config, bound: bool) -> plan.Swap:
         kernel, first = self._kernel.kernel, self.builder.launches[0]
         built = self.builder.compile(self.pack(config))[0]
@@ -81,10 +84,11 @@ class CapturedJob(KernelJob):
         # Blocks that wait for each other must fit the GPU at once, as only these are known to.
         reached = self._default.module.reached_from(self._default.entry)
         waits = any(next(aliasing.waits(body.parse(i.body)), None) for i in reached if i.body)
+        sizes = by_site(config, launch.SHAPE) | by_site(config, unnamed.EXTENT)
         guards = plan.Guards(
             arguments.masks(config, kernel.parameters, self._kernel.layouts),
-            first.grid if waits or f"{launch.SHAPE}@grid" in config else None,
-            first.block if waits or bound or f"{launch.SHAPE}@block" in config else None,
+            first.grid if waits or "grid" in sizes else None,
+            first.block if waits or bound or "block" in sizes else None,
             first.shared_bytes if waits or registers.SHARED_SPILLS in config else None,
         )
         constants = [item.name for item in obstacles.variables(code)]

@@ -1,7 +1,5 @@
 /* Keeping what NVRTC is given and what it makes, so that a kernel can be traced to its source.
    A process may hold several versions of NVRTC, so each call goes to the one that was meant. */
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "record.h"
@@ -12,84 +10,34 @@ typedef int Create(void **program, const char *source, const char *name, int cou
                    Strings names);
 typedef int Compile(void *program, int count, Strings options);
 
-/* A program's file is a list of fields: a line with a key and a size, and then the bytes. */
-typedef struct Program {
-    struct Program *next;
-    void *handle;
-    FILE *fields;
-    char *bytes;
-    size_t size;
-} Program;
-
-static Program *programs; /* Created, and not compiled yet. */
-
-static void put(Program *program, const char *key, const char *bytes, size_t size) {
-    fprintf(program->fields, "%s %zu\n", key, size);
-    fwrite(bytes, 1, size, program->fields);
-}
-
-static void put_text(Program *program, const char *key, const char *text) {
-    put(program, key, text ? text : "", text ? strlen(text) : 0);
-}
-
-static void put_output(Program *program, const char *key, Compile *from, const char *sizer,
-                       const char *getter) {
-    int (*get_size)(void *, size_t *) = symbol_for(from, sizer);
-    int (*get)(void *, char *) = symbol_for(from, getter);
-    size_t size;
-    char *bytes =
-        get_size && get && !get_size(program->handle, &size) && size ? malloc(size) : NULL;
-    if (bytes && !get(program->handle, bytes)) put(program, key, bytes, size);
-    free(bytes);
-}
-
-static Program *take(void *handle) {
-    LOCKED;
-    Program **link = &programs;
-    while (*link && (*link)->handle != handle) link = &(*link)->next;
-    Program *program = *link;
-    if (program) *link = program->next;
-    return program;
+static void put_text(Job *job, const char *key, const char *text) {
+    put_field(job, key, text ? text : "", text ? strlen(text) : 0);
 }
 
 static int create(Create *real, const void *caller, void **handle, const char *source,
                   const char *name, int count, Strings headers, Strings names) {
-    char library[NAME_BYTES] = "";
     int result = real ? real(handle, source, name, count, headers, names) : NVRTC_INTERNAL_ERROR;
-    name_nvidia_library(library, caller);
-    Program *program = result || library[0] || !is_recording() ? NULL : calloc(1, sizeof *program);
-    if (!program || !(program->fields = open_memstream(&program->bytes, &program->size))) {
-        free(program);
-        return result;
-    }
-    program->handle = *handle;
-    put_text(program, "source", source);
-    put_text(program, "name", name);
+    Job *job = result ? NULL : begin_job(*handle, caller);
+    if (!job) return result;
+    put_text(job, "source", source);
+    put_text(job, "name", name);
     for (int i = 0; i < count; i++) {
-        put_text(program, "header_name", names[i]);
-        put_text(program, "header", headers[i]);
+        put_text(job, "header_name", names[i]);
+        put_text(job, "header", headers[i]);
     }
-    LOCKED;
-    program->next = programs;
-    programs = program;
     return result;
 }
 
 static int compile(Compile *real, void *handle, int count, Strings options) {
-    char file[NAME_BYTES];
     int result = real ? real(handle, count, options) : NVRTC_INTERNAL_ERROR;
-    Program *program = take(handle);
-    if (!program) return result;
+    Job *job = job_of(handle);
+    if (!job) return result;
     if (!result) {
-        for (int i = 0; i < count; i++) put_text(program, "option", options[i]);
-        put_output(program, "ptx", real, "nvrtcGetPTXSize", "nvrtcGetPTX");
-        put_output(program, "cubin", real, "nvrtcGetCUBINSize", "nvrtcGetCUBIN");
+        for (int i = 0; i < count; i++) put_text(job, "option", options[i]);
+        put_output(job, "ptx", handle, real, "nvrtcGetPTX");
+        put_output(job, "cubin", handle, real, "nvrtcGetCUBIN");
     }
-    LOCKED;
-    if (!fclose(program->fields) && !result)
-        keep_file(file, "nvrtc", program->bytes, program->size);
-    free(program->bytes);
-    free(program);
+    end_job(job, !result);
     return result;
 }
 

@@ -1,5 +1,7 @@
 /* The library behind `ciq capture`. Unless a comment says otherwise, the lock is held. */
 #pragma once
+#include <stdio.h>
+
 #include "../common/common.h"
 
 enum { MAX_SHAPES = 64, NAME_BYTES = 64 };
@@ -41,6 +43,20 @@ bool keep_file(char name[NAME_BYTES], const char *suffix, const void *bytes, siz
 
 /* images.c */
 void name_nvidia_library(char name[NAME_BYTES], const void *address);
+
+/* jobs.c */
+typedef struct Job {
+    struct Job *next;
+    void *handle, *twin;
+    FILE *fields;
+    char *bytes;
+    size_t size;
+} Job;
+Job *begin_job(void *handle, const void *caller);
+Job *job_of(void *handle);
+void put_field(Job *job, const char *key, const void *bytes, size_t size);
+void put_output(Job *job, const char *key, void *handle, const void *from, const char *getter);
+void end_job(Job *job, bool keep);
 
 /* records.c */
 Tally *tally_of(Kernel *kernel, const Launch *launch);
