@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
 from ciq.capture import images
 from ciq.capture.recorder import capture
@@ -21,6 +22,23 @@ _, program = nvrtc.nvrtcCreateProgram(source, b"spin.cu", 1, [b"#define K 2"], [
 nvrtc.nvrtcCompileProgram(program, 2, [b"-arch=sm_90", b"--no-cache"])
 cubin = b" " * nvrtc.nvrtcGetCUBINSize(program)[1]
 nvrtc.nvrtcGetCUBIN(program, cubin)
+"""
+THROUGH_NVJITLINK = """
+import ctypes
+from cuda.bindings import nvjitlink, nvrtc
+source = b'extern "C" __global__ void spin(long long n) { __nanosleep(n); }'
+_, program = nvrtc.nvrtcCreateProgram(source, b"spin.cu", 0, [], [])
+nvrtc.nvrtcCompileProgram(program, 2, [b"-arch=sm_90", b"-dlto"])
+code = b" " * nvrtc.nvrtcGetLTOIRSize(program)[1]
+nvrtc.nvrtcGetLTOIR(program, code)
+link = nvjitlink.create(2, ["-arch=sm_90", "-lto"])
+nvjitlink.add_data(link, nvjitlink.InputType.LTOIR, code, len(code), "spin")
+nvjitlink.complete(link)
+cubin = bytearray(nvjitlink.get_linked_cubin_size(link))
+nvjitlink.get_linked_cubin(link, cubin)
+cubin = bytes(cubin)
+"""
+LAUNCHING = """
 driver, module, function = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
 driver.cuModuleLoadData(ctypes.byref(module), cubin)
 driver.cuModuleGetFunction(ctypes.byref(function), module, b"spin")
@@ -79,11 +97,21 @@ def test_a_bad_compile_database_is_named(text):
 
 
 def test_nvrtc_input_is_kept(fake):
-    captured = capture([sys.executable, "-c", THROUGH_NVRTC], Path("captured"))
+    captured = capture([sys.executable, "-c", THROUGH_NVRTC + LAUNCHING], Path("captured"))
     code = captured.kernel("spin").code
     assert (code.source.name, code.source.options) == ("spin.cu", ["-arch=sm_90", "--no-cache"])
     assert code.source.headers == {"k.h": "#define K 2"} and "__nanosleep" in code.source.source
     assert b"nanosleep" in captured.code(code.ptx)
+
+
+def test_the_ptx_behind_an_optimised_link_is_kept(fake):
+    try:
+        load_nvidia_dynamic_lib("nvJitLink")
+    except DynamicLibNotFoundError:
+        pytest.skip("nvJitLink is not installed")
+    captured = capture([sys.executable, "-c", THROUGH_NVJITLINK + LAUNCHING], Path("captured"))
+    kernel = captured.kernel("spin")
+    assert kernel.tunable_from == "ptx" and b"nanosleep" in captured.code(kernel.code.ptx)
 
 
 def test_the_code_of_nvidias_libraries_is_left_alone(fake, built):

@@ -55,6 +55,15 @@ def test_a_cupy_kernel_is_searched_from_its_source_for_three_objectives():
     assert (run.front[["runtime", "compile_time", "energy"]] > 0).all(axis=None)
 
 
+def test_a_numba_kernel_is_searched_from_its_ptx():
+    pytest.importorskip("numba_cuda")
+    captured = capture([sys.executable, str(PROGRAMS / "with_numba.py")], Path("captured"))
+    assert captured.index.exit_status == 0 and captured.kernel(None).tunable_from == "ptx"
+    settings = {"objectives": "runtime", "budget": 4, "workers": 2, "progress": False}
+    run = ciq.tune(ciq.CapturedKernel("captured"), **settings)
+    assert run.confirmed and set(run.trials["status"]) == {"ok"}, run.trials["reason"].tolist()
+
+
 @pytest.mark.alone
 def test_one_command_makes_a_program_faster():
     demo_program.build(Path("program"))
