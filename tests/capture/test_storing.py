@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ciq.capture.format import Memory
-from ciq.capture.gpu import covering
 from ciq.capture.store import Store
 from ciq.capture.weights import seconds_stood_for
+from ciq.measure.addresses import covering
 
 quick = settings(max_examples=40)
 
