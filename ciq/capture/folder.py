@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from ciq.capture import triton
 from ciq.capture.format import VERSION, Index, Kernel, Sample, SavedLaunch
 from ciq.capture.origins import Origins
 from ciq.capture.ranking import rank
@@ -78,7 +79,7 @@ def kernels_so_far(folder: Path, origins: Origins, failures: Mapping[str, str]) 
     for name, launch in launches.items():
         if launch.record not in records or launch.tally >= len(records[launch.record].tallies):
             raise CiqError(f"{folder} is damaged: raw/ lacks the counts of its launch {name}")
-    return rank(records, launches, origins, failures)
+    return triton.listed(folder, rank(records, launches, origins, failures))
 
 
 def _read_launch(path: Path) -> SavedLaunch:

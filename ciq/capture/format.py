@@ -143,9 +143,13 @@ class Kernel(_Model):
     obstacle: Text | None
     """Why it cannot be tuned."""
     samples: list[Sample]
+    triton: Annotated[str, Field(pattern=r"^[0-9a-f]+$")] | None = None
+    """Its record in `triton/`, which takes the place of `code` and `samples`."""
 
     @property
-    def tunable_from(self) -> Literal["source", "ptx"] | None:
+    def tunable_from(self) -> Literal["source", "ptx", "triton"] | None:
+        if self.triton and not self.obstacle:
+            return "triton"
         if self.obstacle or not self.code:
             return None
         return "source" if self.code.source else "ptx"

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
-from ciq.capture import library
+from ciq.capture import library, triton
 from ciq.capture.folder import INDEX, Capture, kernels_so_far
 from ciq.capture.format import Index
 from ciq.capture.origins import Origins
@@ -55,10 +55,12 @@ def capture(
         variables["CIQ_CAPTURE"] = str(folder / "raw")
         variables["CIQ_CAPTURE_SOCKET"] = address
         variables["CUPY_CACHE_IN_MEMORY"] = "1"  # A kernel from CuPy's disk cache has no source.
+        variables |= triton.recording(folder, max_bytes, only)
         try:
             status = run_program(command, variables, streams)
         except CiqError:  # It never started, so the folder can serve the next try.
             (folder / INDEX).unlink()
+            (folder / triton.WANTED).unlink()
             for part in _PARTS:
                 (folder / part).rmdir()
             raise

@@ -86,6 +86,8 @@ def _tunability(captured: "Capture", kernel: "Kernel", check: bool) -> str:
 
     if not kernel.tunable_from:
         return f"no: {kernel.obstacle}"
+    if kernel.tunable_from == "triton":
+        return "from Triton"
     origin = {"source": "from source", "ptx": "from PTX"}[kernel.tunable_from]
     if not check:
         return origin

@@ -51,7 +51,7 @@ def verify(
         _report(*_rebuild(saved, subject, source))
     elif subject is None:
         raise CiqError(_NO_WORKLOAD)
-    elif saved.acf.target.kind == "triton":
+    elif saved.acf.target.kind == "triton" and not isinstance(subject, CapturedKernel):
         _report(*_rebuild_triton(saved, subject))
     obstacle = why_not_timed(subject) if goal.name in ON_THE_GPU or require_gpu else ""
     if obstacle and require_gpu:

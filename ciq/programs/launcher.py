@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ciq.capture import library
+from ciq.capture import library, startup
 from ciq.capture.program import run_program
 from ciq.capture.records import read_records
 from ciq.core.cleanup import temporary_folder
@@ -63,6 +63,14 @@ class Launcher:
             kernels[record.name] += record.seconds
         launches = sum(tally.launches for record in records for tally in record.tallies)
         return Ran(ran.seconds, ran.output, dict(kernels), launches)
+
+    def warmed(self, label: str) -> Ran:
+        """A timed run of the original. A program with Triton runs twice, since at first it may
+        time its configs; from then on, it takes those choices from Triton's cache."""
+        os.environ.setdefault("TRITON_CACHE_AUTOTUNING", "1")
+        with temporary_folder() as folder:
+            ran = self.timed(label, startup.variables(startup.MARK, folder / "triton"))
+            return self.timed(label, {}) if (folder / "triton").exists() else ran
 
     @contextmanager
     def streams(self, label: str) -> Iterator[tuple[dict[str, Any], Path]]:

@@ -63,7 +63,7 @@ def _headroom(capture: Capture, kernel: Kernel, peak_rate: float | None) -> floa
     """A kernel that moves all its memory at nearly the peak rate has little to lose. One that
     seems faster than that touches only a part, of which nothing is known."""
     least, most = _HEADROOM
-    if not (peak_rate and kernel.seconds):
+    if not (peak_rate and kernel.seconds and kernel.samples):
         return most
     size = sum(each.size for each in capture.launch(kernel.samples[0]).buffers)
     busy = size / peak_rate / (kernel.seconds / kernel.launches)

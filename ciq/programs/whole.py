@@ -63,7 +63,7 @@ def capture(
 ) -> tuple[Capture, Ran]:
     """Also returns the first run. That only ranks, so that the second need not
     save cold kernels, unless one of those may be `named`."""
-    ran, folder = launcher.timed("ranking", {}), out / CAPTURE
+    ran, folder = launcher.warmed("ranking"), out / CAPTURE
     if (folder / INDEX).exists() and (earlier := Capture(folder)).index.exit_status == 0:
         return earlier, ran
     if not ran.kernels:

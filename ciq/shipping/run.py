@@ -9,7 +9,7 @@ from hashlib import file_digest
 from pathlib import Path
 from typing import Any
 
-from ciq.capture import library
+from ciq.capture import library, startup
 from ciq.core.errors import CiqError
 
 PROGRAM = "program.json"
@@ -38,7 +38,16 @@ def environment(swaps: Sequence[Path]) -> dict[str, str]:
     paths = [str(swap.absolute()) for swap in swaps]
     if unfit := [path for path in paths if ":" in path]:
         raise CiqError(f"CIQ_PLAN cannot name {unfit[0]}, which has a colon; move it")
-    return {**library.preloading(library.build("swap")), "CIQ_PLAN": ":".join(paths)}
+    tritons = [path for path in paths if _is_tritons(path)]
+    found = startup.variables(startup.SWAPS, ":".join(tritons)) if tritons else {}
+    if others := [path for path in paths if path not in tritons]:
+        found |= {**library.preloading(library.build("swap")), "CIQ_PLAN": ":".join(others)}
+    return found
+
+
+def _is_tritons(swap: str) -> bool:
+    with open(swap, "rb") as file:
+        return file.read(1) == b"{"
 
 
 def _sources(path: Path, say: Say) -> Iterator[Path]:

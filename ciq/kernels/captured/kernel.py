@@ -13,6 +13,7 @@ from ciq.kernels.captured.description import CapturedDescription
 from ciq.kernels.captured.job import CapturedJob
 from ciq.kernels.description import PathLike, among
 from ciq.kernels.job import Kernel
+from ciq.kernels.triton.captured import kernel as triton
 from ciq.ptx import names
 
 
@@ -38,6 +39,10 @@ class CapturedKernel(Kernel):
         found = captured.kernel(kernel)
         if not found.tunable_from:
             raise CiqError(f"{names.short(found.name)} cannot be tuned: {found.obstacle}")
+        if found.triton:
+            checks = {"rtol": rtol, "atol": atol, "ptxas": ptxas, "families": families}
+            self.description = triton.describe(captured, found, assume, checks)
+            return
         self.description = CapturedDescription(
             capture=captured,
             kernel=found,
@@ -55,4 +60,6 @@ class CapturedKernel(Kernel):
         )
 
     def prepare(self, objectives: Objectives | None, scratch: Path) -> Job:
+        if not self.description.is_cuda:
+            return triton.job(self.description, objectives, scratch)
         return CapturedJob(self.description, objectives, scratch)

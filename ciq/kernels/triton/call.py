@@ -113,7 +113,7 @@ class Layers:
                 "give torch tensors and Python's own numbers"
             ) from None
         variant = Variant(function, capability, fields[0], fields[1], fields[2], options)
-        _require_supported(variant, list(bound.values()))
+        require_supported(variant, list(bound.values()))
         return variant, bound
 
 
@@ -127,7 +127,7 @@ def _with(heuristics: Iterable[Any], arguments: Mapping[str, Any]) -> dict[str, 
     return given
 
 
-def _require_supported(variant: Variant, values: list[Any]) -> None:
+def require_supported(variant: Variant, values: list[Any]) -> None:
     for option, what in _UNSUPPORTED.items():
         if getattr(variant.options, option, None):
             raise CiqError(f"{option} is set, and ciq does not support {what}")

@@ -68,8 +68,7 @@ class TritonDescription(Description):
         plan = self.plan(self.defaults)
         computed = dict(self.layers.heuristics)  # The host's guard runs before the heuristics.
         language = stages.language(plan.variant, cache, launches.bound, computed)
-        needed = max(map(language.scratch_for, plan.launches))
-        language.scratch = max(_LEAST_SCRATCH, _SCRATCH_MARGIN * needed)
+        set_scratch_aside(language, plan)
         return language
 
     @property
@@ -95,12 +94,7 @@ class TritonDescription(Description):
         return self._launches.plan(parameters)
 
     def signature(self, language: TritonLanguage, notes: list[str]) -> Signature:
-        found, passed = slots(language.untouched().entry), self._launches.passed
-        sizes = [address_bytes(kind) or _bytes(kind) for _, kind in passed]
-        if [slot.size for slot in found] != [*sizes, 8, 8]:  # With the two scratch addresses.
-            raise CiqError(f"Triton {internals.VERSION} passes arguments in an unknown way")
-        labels = [name for name, _ in passed] + ["scratch", "profile"]
-        return Signature(self.layers.function.__name__, found, None, labels=labels)
+        return signature_of(language, self._launches.passed)
 
     def cases(self, language: TritonLanguage) -> tuple[list[Case], Reference]:
         call = pickling.dumps((replace(self.layers, autotuner=None), self.defaults))
@@ -224,6 +218,21 @@ class TritonDescription(Description):
     def _under(self, config: Parameters) -> Parameters:
         """The defaults, with a config's values for the names that `params` does not give."""
         return self.defaults | {name: config[name] for name in self.from_autotune}
+
+
+def set_scratch_aside(language: TritonLanguage, plan: Plan) -> None:
+    needed = max(map(language.scratch_for, plan.launches))
+    language.scratch = max(_LEAST_SCRATCH, _SCRATCH_MARGIN * needed)
+
+
+def signature_of(language: TritonLanguage, passed: Sequence[tuple[str, str]]) -> Signature:
+    """`passed` has the name and type of each argument that goes to the GPU."""
+    found = slots(language.untouched().entry)
+    sizes = [address_bytes(kind) or _bytes(kind) for _, kind in passed]
+    if [slot.size for slot in found] != [*sizes, 8, 8]:  # With the two scratch addresses.
+        raise CiqError(f"Triton {internals.VERSION} passes arguments in an unknown way")
+    labels = [name for name, _ in passed] + ["scratch", "profile"]
+    return Signature(language.handle.open().function.__name__, found, None, labels=labels)
 
 
 def _misfit(language: TritonLanguage) -> TrialError | None:

@@ -1,6 +1,7 @@
 """All that ciq takes from Triton, most of which Triton does not document.
 
-No other module imports Triton, so this is the one to read against a new release.
+No other module imports Triton. This one and `captured/jit.py` are those to read against a new
+release.
 """
 
 import ast
@@ -19,12 +20,13 @@ from typing import Any, Self
 
 import triton
 from triton import knobs
-from triton._C.libtriton import ir  # noqa: PLC2701 - Triton has no other.
+from triton._C.libtriton import get_cache_invalidating_env_vars, ir  # noqa: PLC2701
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDAOptions, get_ptxas, sm_arch_from_capability
 from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
 from triton.compiler import ASTSource as ASTSource
-from triton.compiler import CompiledKernel, make_backend
+from triton.compiler import CompiledKernel as CompiledKernel
+from triton.compiler import make_backend
 from triton.language import constexpr as constexpr
 from triton.language import core as _core
 from triton.language import dtype as dtype
@@ -83,6 +85,24 @@ def usual_options(capability: int) -> dict[str, Any]:
     """Triton's defaults, whatever the environment says."""
     options = _backend(capability).parse_options({"enable_fp_fusion": True})
     return vars(options) | {"ptx_options": None}
+
+
+def parsed_options(given: Mapping[str, Any], capability: int) -> Any:
+    """Those of another process, which may have had its libdevice elsewhere."""
+    libraries = {
+        n: path for n, path in dict(given.get("extern_libs") or {}).items() if Path(path).exists()
+    }
+    return _backend(capability).parse_options({**given, "extern_libs": libraries})
+
+
+def compiler() -> dict[str, str]:
+    """What decides on a kernel's code, beside its source, its arguments and its options."""
+    found = {"Triton's version": VERSION, **get_cache_invalidating_env_vars()}
+    return {name: value for name, value in found.items() if name != "TRITON_DISABLE_LINE_INFO"}
+
+
+def packed_metadata(metadata: Any) -> Any:
+    return _backend(metadata.target.arch).pack_metadata(metadata)
 
 
 def specialise(function: Any, arguments: Mapping[str, Any], capability: int) -> tuple[Any, ...]:

@@ -5,7 +5,7 @@ for each set of parameters. The workers get the result.
 """
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ciq.core.errors import CiqError
@@ -44,7 +44,6 @@ class Launches:
         self.bound: list[Parameters] = []
 
     def plan(self, parameters: Parameters) -> Plan:
-        """Each launch has only its grid and its tensor maps, and the language completes it."""
         key = spelling(sorted(parameters.items()))
         with self._lock:
             if key not in self._plans:
@@ -62,10 +61,7 @@ class Launches:
                 grid = shape.grid(bound) if callable(shape.grid) else shape.grid
             except Exception as error:
                 raise CiqError(f"grid raised {error!r} for {parameters}") from error
-            maps = [
-                (at, _described(v)) for at, (_, kind, v) in enumerate(passed) if kind == TENSOR_MAP
-            ]
-            launches.append(Launch(dim3("grid", grid), (1, 1, 1), 0, tilings=tuple(maps)))
+            launches.append(launch_of(grid, passed))
         if not self._plans:
             self.passed = [(name, kind) for name, kind, _ in passed]
             self.bound = [bound for _, bound in calls]
@@ -96,6 +92,12 @@ class Launches:
                 f"a heuristic makes {min(name for name, _, _ in changed)} depend on the params; "
                 "make it a tl.constexpr"
             )
+
+
+def launch_of(grid: Any, passed: Iterable[tuple[str, str, Any]]) -> Launch:
+    """It has only its grid and its tensor maps, and the language completes it."""
+    maps = [(at, _described(v)) for at, (_, kind, v) in enumerate(passed) if kind == TENSOR_MAP]
+    return Launch(dim3("grid", grid), (1, 1, 1), 0, tilings=tuple(maps))
 
 
 def _described(descriptor: Any) -> Tiling:

@@ -1,0 +1,84 @@
+"""The search of a captured Triton kernel. Its baseline is the program's own binary, and each of its
+other ACFs has a swap beside it."""
+
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+
+from ciq.capture import plan
+from ciq.controls import aliasing, integers
+from ciq.controls.keys import PARAMETER, by_site, parameter_settings
+from ciq.core.errors import CiqError
+from ciq.core.objective import Objectives
+from ciq.core.space import Config, Space
+from ciq.core.workload import Build, Shipment
+from ciq.kernels.builder import PLAN
+from ciq.kernels.description import Description
+from ciq.kernels.job import KernelJob
+from ciq.kernels.triton.captured.case import SavedBench
+from ciq.kernels.triton.captured.description import CapturedTritonDescription
+from ciq.kernels.triton.captured.swap import Swap
+from ciq.kernels.triton.language import TritonLanguage
+from ciq.measure import hardware
+from ciq.measure.bench import Bench
+from ciq.ptx import body
+from ciq.source.triton import TritonEdits
+
+_REBUILT = "<rebuilt>"  # Screening compares its builds with the rebuilt default.
+
+
+class CapturedTritonJob(KernelJob):
+    _kernel: CapturedTritonDescription
+
+    def _set_up(self, kernel: Description, objectives: Objectives | None, scratch: Path) -> None:
+        super()._set_up(kernel, objectives, scratch)
+        self._base |= {_REBUILT: True}
+        reached = self._default.module.reached_from(self._default.entry)
+        # Blocks that wait for each other must fit the GPU at once, as only the saved are known to.
+        self._waits = any(next(aliasing.waits(body.parse(i.body)), None) for i in reached if i.body)
+        if self._waits and self._kernel.source.by_inductor:
+            raise CiqError("it cannot be swapped, since its blocks may wait for each other")
+
+    def pack(self, config: Config) -> Config:
+        packed = super().pack(config)
+        return packed | {PLAN: replace(packed[PLAN], is_original=self._is_default(config))}
+
+    def ship(self, space: Space, config: Config, build: Build) -> Shipment:
+        shipment = super().ship(space, config, build)
+        if self._is_default(config):
+            return Shipment(shipment.fields, {".cubin": self._kernel.source.cubin})
+        swap = self._swap(config).encode()
+        return Shipment(
+            {**shipment.fields, "swap": sha256(swap).hexdigest()},
+            {**shipment.files, plan.SUFFIX: swap},
+        )
+
+    def _is_default(self, config: Config) -> bool:
+        return config == parameter_settings(self._kernel.defaults)
+
+    def _swap(self, config: Config) -> Swap:
+        kernel, packed, parameters = self._kernel, self.pack(config), by_site(config, PARAMETER)
+        compiled, language = self.builder.compile(packed)
+        assert isinstance(language, TritonLanguage)
+        form, known = kernel.form(parameters), integers.edited(config, TritonEdits())
+        keys = {saved.source.autotune_key for saved in kernel.saved}
+        return Swap(
+            name=compiled.entry,
+            original=form.original,
+            values=dict(known.values),
+            multiples=dict(known.multiples),
+            grids=[list(launch.grid) for launch in packed[PLAN].launches if self._waits],
+            autotune_keys=sorted(filter(None, keys)),
+            config=form.config,
+            parameters=form.parameters | parameters if kernel.source.by_inductor else {},
+            metadata=language.lowered.metadata,
+            cubin=compiled.cubin,
+        )
+
+    def _bench(self, gpu: hardware.Gpu, default: Build, energy: bool) -> Bench:
+        settings = vars(super()._bench(gpu, default, energy))
+        settings["default"] = replace(default.artifact, cubin=b"")
+        settings["tolerance"] = replace(settings["tolerance"], recorded=True)
+        kernel = self._kernel
+        own = {"original": kernel.source.cubin, "rebuilt": default.artifact, "turns": kernel.turns}
+        return SavedBench(**settings, **own, spans=[])

@@ -1,0 +1,328 @@
+"""The Triton kernels of an unedited program: recording them, tuning them and swapping them in."""
+
+import atexit
+import os
+import runpy
+import subprocess
+import sys
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("triton")
+pytest.importorskip("torch")
+
+import torch
+import triton
+import triton_cases
+import triton_fixtures
+from control_cases import matrices, tiled, tiles
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+from triton.runtime import Autotuner, JITFunction
+from triton_support import TwinGpu, blocks, built, instructions, prepared, unscreened
+
+import ciq
+from ciq.capture import startup
+from ciq.capture import triton as records
+from ciq.capture.folder import Capture
+from ciq.capture.format import Index, Kernel, Shape, ShapeUse
+from ciq.capture.recorder import capture
+from ciq.core.errors import TrialError
+from ciq.core.space import Space
+from ciq.kernels.triton import inputs
+from ciq.kernels.triton.captured import tensors
+from ciq.kernels.triton.captured.recording import Recorder
+from ciq.kernels.triton.captured.swap import Swap
+from ciq.kernels.triton.captured.swapping import Swapper
+from ciq.measure import hardware
+from ciq.shipping.run import environment
+
+driver, own_cache = triton_fixtures.driver, triton_fixtures.own_cache
+
+HERE = Path(__file__).parent
+PATCHED = {
+    JITFunction: ["_do_compile"],
+    Autotuner: ["run", "_bench", "prune_configs"],
+    CachingAutotuner: ["run", "precompile"],
+}
+
+
+@contextmanager
+def inside(agent, end):
+    """As in a program that ciq has started."""
+    atexit.unregister(end)
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, name in ((owner, name) for owner, names in PATCHED.items() for name in names):
+            patch.setattr(owner, name, getattr(owner, name))
+        agent.enter_triton()
+        agent.enter_inductor()
+        yield
+    end()
+
+
+@contextmanager
+def capturing(driver, max_bytes=1 << 30):
+    """Leaves the folder `captured`, in which each launch has taken 1 µs."""
+    folder = Path("captured").absolute()
+    (folder / "raw").mkdir(parents=True)
+    recorder = Recorder(Path(records.recording(folder, max_bytes, None)[startup.RECORDING]))
+    with inside(recorder, recorder.write):
+        yield
+    counts = Counter(
+        (m.name, (each.grid[0] * m.num_ctas, *each.grid[1:]), 32 * m.num_warps)
+        for each in driver.launches
+        for m in [each.metadata]
+    )
+    fields = {"arch": "sm_90", "parameters": [], "code": None, "obstacle": "no PTX", "samples": []}
+    kernels = [
+        Kernel(name=name, launches=n, seconds=n / 1e6, shapes=[use], **fields)
+        for (name, grid, threads), n in counts.items()
+        for shape in [Shape(grid=grid, block=(threads, 1, 1), shared_bytes=0)]
+        for use in [ShapeUse(shape=shape, launches=n, seconds=n / 1e6)]
+    ]
+    kernels = records.listed(folder, kernels)
+    index = Index(command=["p"], cwd=".", compile_commands=None, exit_status=0, kernels=kernels)
+    (folder / "capture.json").write_text(index.model_dump_json())
+    driver.launches.clear()
+
+
+@contextmanager
+def swapping(job, controls=(), **parameters):
+    """Yields the instructions that were measured."""
+    config, build = built(job, controls, **parameters)
+    Path("k.swap").write_bytes(job.ship(Space(()), config, build).files[".swap"])
+    swapper = Swapper(map(Path, environment([Path("k.swap")])[startup.SWAPS].split(":")))
+    with inside(swapper, swapper.report):
+        yield instructions(build.artifact.cubin, build.artifact.entry)
+
+
+def fresh(function=triton_cases.twice):
+    """As a new process has it."""
+    assert triton_cases.scaled.cache_key  # Triton 3.6 hashes a callee's first caller otherwise.
+    return triton.jit(function.fn)
+
+
+def double(x, y, n, *rest):
+    y[:n] = 2 * x[:n]
+
+
+def measuring(monkeypatch, **settings):
+    monkeypatch.setattr(hardware, "find_gpu", TwinGpu)
+    job = prepared(ciq.CapturedKernel("captured", **settings), "runtime")
+    job.measurer.start()
+    return job
+
+
+def choices(job):
+    return {control.key: control.choices for control in unscreened(job).controls}
+
+
+def codes(driver):
+    return [instructions(each.cubin, each.metadata.name) for each in driver.launches]
+
+
+def test_a_plain_kernel_is_tuned_on_its_own_tensors_and_swapped(driver, monkeypatch, capsys):
+    segment, driver.twin = torch.rand(1 << 18), double
+    x, y = segment[4:4100], segment[8192:12288]
+    with capturing(driver):
+        kernel = fresh()
+        for n in (4096, 4096, 4096, 2048):
+            kernel[blocks](x[:n], y[:n], n, 1, 1, BLOCK=512)
+    (listed,) = Capture(Path("captured")).kernels
+    assert (listed.tunable_from, listed.launches) == ("triton", 4)
+    assert sum(file.stat().st_size for file in Path("captured/triton/memory").iterdir()) < 1 << 17
+
+    job = measuring(monkeypatch, families=["launch"])
+    assert choices(job) == {
+        "parameter@num_warps": (4, 2, 8),
+        "parameter@num_stages": (3, 2, 4),
+        "value@n": ("default", "multiple of 1024"),
+    }
+    assert [case.share for case in job.measurer.cases] == [0.75, 0.25]
+    assert [(b.is_input, b.is_output) for b in job.measurer._rigs[0].memory.buffers] == [
+        (True, False),
+        (False, True),
+    ]
+    assert built(job)[1].artifact.cubin == b""  # The baseline is the program's own binary.
+    assert job.measurer.measure(built(job, num_warps=8)[1], False)["runtime"] > 0
+
+    with swapping(job, {"value@n": "multiple of 1024"}, num_warps=8) as tuned:
+        kernel = fresh()
+        for n, block in ((4096, 512), (1024, 512), (1040, 512), (4096, 256), (4095, 512)):
+            kernel[blocks](x, y, n, 1, 1, BLOCK=block)
+    assert [code == tuned for code in codes(driver)] == [True, True, False, False, False]
+    assert [each.metadata.num_warps for each in driver.launches] == [8, 8, 4, 4, 4]
+    assert capsys.readouterr().err == "ciq: twice: 2 launches swapped; 1 did not match its guards\n"
+
+
+def test_an_autotuner_is_searched_over_its_configs_and_then_takes_the_winner(driver, monkeypatch):
+    def autotuned():
+        configs = [
+            triton.Config({"BLOCK": 512, "SHORT": 0}),
+            triton.Config({"BLOCK": 1024, "SHORT": 0}, 8),
+            triton.Config({"BLOCK": 4096, "SHORT": 1}),
+            triton.Config({"BLOCK": 64, "SHORT": 0}),
+        ]
+        pruning = {"early_config_prune": lambda configs, *_, **__: configs[:3]}
+        return triton.autotune(configs, ["n"], pruning)(fresh())
+
+    x, y, driver.twin = torch.rand(4096), torch.zeros(4100), double
+    with capturing(driver):
+        autotuned()[blocks](x, y, 4096, 1, 1)
+    assert [(k.tunable_from, k.launches) for k in Capture(Path("captured")).kernels] == [
+        ("triton", 2),  # Its own timing has the same shape.
+        (None, 2),
+    ]
+    job = measuring(monkeypatch, families=[])
+    assert job.measurer._rigs[0].memory.in_place  # It does not fill y.
+    space = unscreened(job)
+    assert [space.changes(genes) for genes in space.suggested] == [
+        {"BLOCK": 1024, "num_warps": 8},
+        {"BLOCK": 4096, "SHORT": 1},
+    ]
+    assert space.allows(space.genes({"BLOCK": 1024, "num_warps": 2}))
+    assert not space.allows(space.genes({"BLOCK": 4096}))
+    # The saved y holds autotune's own result already, which must not hide a missing value.
+    with pytest.raises(TrialError, match="y is wrong in 1 of 4100"):
+        job.measurer.measure(built(job, BLOCK=4096, SHORT=1)[1], False)
+
+    with swapping(job, BLOCK=1024, num_warps=2) as tuned:
+        kernel = autotuned()
+        kernel[blocks](x, y, 4096, 1, 1)
+        assert codes(driver) == [tuned] and driver.launches[0].grid == (4, 1, 1)
+        assert kernel.best_config.kwargs["BLOCK"] == 1024
+        kernel[blocks](x, y, 2048, 1, 1)
+        assert len(driver.launches) == 5  # For another key, it times its configs.
+
+
+def test_descriptors_are_saved_for_each_config_that_shares_their_hook(driver, monkeypatch):
+    call = inputs.unmarked(matrices())
+    driver.twin = lambda a, b, c, *rest: c.base.copy_(a.base.float() @ b.base.float())
+    with capturing(driver):
+        triton.autotune(tiled.configs, ["k"])(fresh(tiled.fn))[tiles](*call)
+    assert call[0].block_shape == [64, 64]
+    monkeypatch.setattr(hardware, "find_gpu", TwinGpu)
+    job = prepared(ciq.CapturedKernel("captured"), "runtime")
+    (launch,) = built(job, BLOCK=128, num_ctas=2)[1].artifact.launches
+    assert (launch.grid, launch.cluster, len(launch.tilings)) == ((4, 1, 1), (2, 1, 1), 3)
+    (expected,) = job.measurer.cases[0].arguments(None, 0).values
+    assert expected.tolist() == call[2].base.flatten().tolist()
+
+
+def test_a_kernel_of_inductors_keeps_its_specialisation_and_gets_other_blocks(driver, monkeypatch):
+    def compiled():
+        kernel = runpy.run_path(str(HERE / "inductor_case.py"))["twice"]
+        kernel.precompile()
+        return kernel
+
+    monkeypatch.setattr("torch._inductor.runtime.triton_helpers.set_driver_to_gpu", lambda: None)
+    device = "torch._inductor.runtime.triton_heuristics._resolve_load_device"
+    monkeypatch.setattr(device, lambda *_: None, raising=False)
+    monkeypatch.setattr("torch._inductor.config.use_static_triton_launcher", False)
+    x, y, driver.twin = torch.rand(4096), torch.zeros(4096), double
+    with capturing(driver):
+        compiled().run(x, y, 4096, stream=0)
+    job = measuring(monkeypatch, families=["launch"])
+    found = choices(job)
+    assert job.identity()["arguments"]["xnumel"] == "i32"  # Triton would know it divisible by 16.
+    assert max(found["parameter@XBLOCK"]) <= 4096 and {128, 1024} < {*found["parameter@XBLOCK"]}
+    assert b"torch._inductor.runtime.triton_helpers" in job.builder.plan.variant.pickled
+    assert job.measurer.measure(built(job, XBLOCK=1024)[1], False)["runtime"] > 0
+
+    with swapping(job, {"value@xnumel": 4096}, XBLOCK=1024, num_warps=1) as tuned:
+        kernel = compiled()
+        for n in (4096, 2048):
+            kernel.run(x, y, n, stream=0)
+    assert [code == tuned for code in codes(driver)] == [True, False]
+    assert [each.grid[0] for each in driver.launches] == [4, 2048 // job.defaults["XBLOCK"]]
+
+
+def test_what_cannot_be_saved_or_replayed_is_named_and_the_program_runs_on(driver, monkeypatch):
+    x, y = torch.rand(4096), torch.zeros(4096)
+    driver.twin = lambda x, y, n, *rest: y[:n].copy_(3 * x[:n])
+    with capturing(driver, max_bytes=40_000):
+        for block in (512, 256):
+            fresh()[blocks](x, y.zero_(), 4096, 1, 1, BLOCK=block)
+    assert torch.equal(y, 3 * x)
+    with pytest.raises(ciq.CiqError, match="no launch of it was saved: the capture had reached"):
+        [ciq.CapturedKernel("captured", place) for place in (1, 2)]
+    with pytest.raises(ciq.CiqError, match="does not give the program's result: y is wrong"):
+        measuring(monkeypatch)
+    monkeypatch.setenv("TRITON_F32_DEFAULT", "ieee")
+    with pytest.raises(ciq.CiqError, match="TRITON_F32_DEFAULT is unset in the program, and ieee"):
+        measuring(monkeypatch)
+
+
+views = st.tuples(
+    st.integers(0, 40), st.lists(st.tuples(st.integers(0, 4), st.integers(0, 9)), max_size=3)
+)
+
+
+@settings(max_examples=40)
+@given(st.lists(views, min_size=1, max_size=4), st.sampled_from([torch.uint8, torch.float32]))
+def test_saved_tensors_keep_their_values_alignment_and_overlaps(layouts, dtype):
+    base = torch.arange(1, 200).to(dtype)
+    given = {
+        f"t{n}": base.as_strided([size for size, _ in axes], [step for _, step in axes], start)
+        for n, (start, axes) in enumerate(layouts)
+    }
+    live = tensors.Regions(dict.fromkeys(given, "*"), given)
+    regions = list(map(tensors.region_of, live.read()))
+    saved = {name: tensors.restored(place, regions) for name, place in live.arguments.items()}
+    filled = [(given[name], saved[name]) for name in given if given[name].numel()]
+    for tensor, flat in filled:
+        assert torch.equal(flat.as_strided(tensor.shape, tensor.stride()), tensor)
+        assert flat.data_ptr() % 16 == tensor.data_ptr() % 16
+        for other, its in filled:
+            if 0 <= (apart := other.data_ptr() - tensor.data_ptr()) < flat.nbytes:
+                assert its.data_ptr() - flat.data_ptr() == apart
+
+
+@given(st.integers(-9, 9), st.integers(-9, 9), st.integers(1, 3), st.sets(st.sampled_from("vmg")))
+def test_a_swaps_guard_passes_just_the_launches_of_which_its_facts_are_true(n, m, x, kinds):
+    facts = {"n": 2} if "v" in kinds else {}, {"m": 4} if "m" in kinds else {}
+    swap = Swap("k", "", *facts, [[2, 1, 1]] * ("g" in kinds), [], "", {}, {}, b"\xff")
+    Path("k.swap").write_bytes(swap.encode())
+    true = {"v": n == 2, "m": m % 4 == 0, "g": x == 2}
+    fits = Swap.read(Path("k.swap")).guard(["m", "x", "n"], 3)
+    assert fits((x, 1, 1, m, None, n)) == all(true[kind] for kind in kinds)
+
+
+def test_a_program_starts_with_its_own_sitecustomize_and_loads_ciq_only_for_triton(monkeypatch):
+    Path("sitecustomize.py").write_text("print('own')")
+    Path("k.swap").write_text("{")
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    loaded = "print(sorted({'ciq', 'pydantic', 'torch'} & {*sys.modules}))"
+    program = [sys.executable, "-c", f"import sys; {loaded}; import triton; {loaded}"]
+    variables = {**os.environ, **environment([Path("k.swap")])}
+    done = subprocess.run(program, env=variables, capture_output=True, text=True, check=True)
+    assert done.stdout == "own\n[]\n['ciq']\n" and "LD_PRELOAD" not in environment([Path("k.swap")])
+    assert "k.swap is not swapped: JSONDecodeError" in done.stderr
+
+
+@pytest.mark.gpu
+def test_a_real_program_is_captured_replayed_and_run_with_its_swaps():
+    program = [sys.executable, str(HERE / "triton_program.py")]
+    captured = capture(program, Path("captured"))
+    found = {k.name: at + 1 for at, k in enumerate(captured.kernels) if k.tunable_from}
+    assert "row_sums" in found and any(name.startswith("triton_") for name in found)
+    swaps = []
+    for name, place in found.items():
+        workload = ciq.CapturedKernel("captured", place, families=["launch"], rtol=0, atol=0)
+        with ciq.TuningProblem(workload, "runtime", workers=2) as problem:
+            config = problem.space.config(problem.space.start)
+            config["parameter@num_warps"] = 2
+            outcome = problem.evaluator.pipeline.evaluate(config).result()
+            assert outcome.status == "ok", outcome.reason
+            job = problem.evaluator.job
+            shipment = job.ship(problem.space, config, job.builder.build(job.pack(config), False))
+        swaps.append(Path(f"{name}.swap"))
+        swaps[-1].write_bytes(shipment.files[".swap"])
+    variables = {**os.environ, **environment(swaps)}
+    done = subprocess.run(program, env=variables, capture_output=True, text=True, check=True)
+    assert done.stdout == "True\n" and "ciq: row_sums: 20 launches swapped\n" in done.stderr
+    assert done.stderr.count("launches swapped\n") == len(found), done.stderr
