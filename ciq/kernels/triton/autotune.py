@@ -12,6 +12,7 @@ from ciq.kernels.description import Parameters
 from ciq.kernels.triton.call import Layers
 from ciq.kernels.triton.constants import unwrapped
 from ciq.kernels.triton.internals import Config, most_promising
+from ciq.kernels.triton.outline import may_pipeline_deeper
 
 _FIELDS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _MOST_STAGES = 8
@@ -36,14 +37,15 @@ def values(configs: list[Parameters]) -> dict[str, list[Any]]:
     return {name: each for name, each in listed.items() if (name, each) != ("num_ctas", [1])}
 
 
-def neighbours(name: str, values: list[Any]) -> list[Any]:
+def neighbours(kernel: Any, name: str, values: list[Any]) -> list[Any]:
     """The values that lie a step beside these. An author who keeps to one warp or one stage may
     count on it, so those get none."""
     whole = [value for value in values if type(value) is int and value > 0]
     if name in ("num_warps", "num_stages") and max(whole, default=0) < 2:
         return []
     if name == "num_stages":
-        near = {n + step for n in whole for step in (-1, 1) if 1 <= n + step <= _MOST_STAGES}
+        most = _MOST_STAGES if may_pipeline_deeper(kernel) else max(whole)
+        near = {n + step for n in whole for step in (-1, 1) if 1 <= n + step <= most}
     else:
         near = {2 * n for n in whole} | {n // 2 for n in whole if n % 2 == 0}
     return sorted(n for n in near - {*whole} if is_parameter(name, n))

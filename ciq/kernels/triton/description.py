@@ -169,9 +169,9 @@ class TritonDescription(Description):
 
     def _beside(self, name: str) -> list[Any]:
         usual = self.widens and name in _ALWAYS_WIDENED and name in self.from_autotune
-        return (
-            autotune.neighbours(name, self.params[name]) if usual or name in self.neighbours else []
-        )
+        if not (usual or name in self.neighbours):
+            return []
+        return autotune.neighbours(self.layers.function, name, self.params[name])
 
     def _prune(self, notes: list[str]) -> None:
         """Keep the configs that autotune would time for every shape. Its functions may have made

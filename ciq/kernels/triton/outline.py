@@ -31,6 +31,22 @@ def outline(kernel: Any, pointers: Collection[str], integers: Collection[Integer
     return TritonOutline(tuple(loops), tuple(accesses), tuple(integers), is_one_way)
 
 
+def may_pipeline_deeper(kernel: Any) -> bool:
+    """Whether no loop that Triton may pipeline can write. With more stages than its author gave it,
+    such a loop's loads could pass a store that they had stayed behind."""
+    top = Parsed(kernel)
+    loops = [
+        (p, n) for p, n in top.reached(top.tree) if type(n) is ast.For and not _is_static(p, n)
+    ]
+    for parsed, loop in loops:
+        inner = (n for p, n in parsed.reached(loop) if type(n) is ast.For and not _is_static(p, n))
+        is_plain = isinstance(loop.iter, ast.Call) and not _keywords(loop.iter)
+        is_outer = is_plain and any(each is not loop for each in inner)
+        if not is_outer and parsed.effect(loop) != Effect.READS:
+            return False
+    return not (loops and top.reaches_a_class())
+
+
 def _loop(parsed: Parsed, loop: Any, keys: dict[Any, str], opaque: bool) -> Loop:
     reached = list(parsed.reached(loop))
     inner = [

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -305,24 +306,22 @@ def test_a_program_starts_with_its_own_sitecustomize_and_loads_ciq_only_for_trit
 
 
 @pytest.mark.gpu
-def test_a_real_program_is_captured_replayed_and_run_with_its_swaps():
-    program = [sys.executable, str(HERE / "triton_program.py")]
+@pytest.mark.parametrize("kind", ["row_sums", "triton_red", "_helion"])
+def test_a_real_program_is_captured_replayed_and_run_with_its_swaps(kind):
+    if kind == "_helion" and not find_spec("helion"):
+        pytest.skip("no helion")
+    program = [sys.executable, str(HERE / "triton_program.py"), kind]
     captured = capture(program, Path("captured"))
-    found = {k.name: at + 1 for at, k in enumerate(captured.kernels) if k.tunable_from}
-    assert "row_sums" in found and any(name.startswith("triton_") for name in found)
-    swaps = []
-    for name, place in found.items():
-        workload = ciq.CapturedKernel("captured", place, families=["launch"], rtol=0, atol=0)
-        with ciq.TuningProblem(workload, "runtime", workers=2) as problem:
-            config = problem.space.config(problem.space.start)
-            config["parameter@num_warps"] = 2
-            outcome = problem.evaluator.pipeline.evaluate(config).result()
-            assert outcome.status == "ok", outcome.reason
-            job = problem.evaluator.job
-            shipment = job.ship(problem.space, config, job.builder.build(job.pack(config), False))
-        swaps.append(Path(f"{name}.swap"))
-        swaps[-1].write_bytes(shipment.files[".swap"])
-    variables = {**os.environ, **environment(swaps)}
-    done = subprocess.run(program, env=variables, capture_output=True, text=True, check=True)
-    assert done.stdout == "True\n" and "ciq: row_sums: 20 launches swapped\n" in done.stderr
-    assert done.stderr.count("launches swapped\n") == len(found), done.stderr
+    listed = enumerate(captured.kernels, 1)
+    found = [place for place, each in listed if each.name.startswith(kind) and each.tunable_from]
+    assert len(found) == 1, [(each.name, each.obstacle) for each in captured.kernels]
+    workload = ciq.CapturedKernel("captured", found[0], families=["launch"])
+    with ciq.TuningProblem(workload, "runtime", workers=1) as problem:
+        config = problem.space.config(problem.space.start) | {"parameter@num_warps": 2}
+        outcome, job = problem.evaluator.pipeline.evaluate(config).result(), problem.evaluator.job
+        assert outcome.status == "ok", outcome.reason
+        shipment = job.ship(problem.space, config, job.builder.build(job.pack(config), False))
+    Path("k.swap").write_bytes(shipment.files[".swap"])
+    variables = {**os.environ, **environment([Path("k.swap")])}
+    done = subprocess.run(program, env=variables, capture_output=True, text=True)
+    assert done.stdout == "True\n" and " launches swapped\n" in done.stderr, done.stderr

@@ -14,7 +14,7 @@ pytest.importorskip("torch")
 import torch
 import triton_cases
 import triton_fixtures
-from control_cases import ROWS, N, nesting, rows, shifted, shifting
+from control_cases import ROWS, N, nested, nesting, rows, shifted, shifting
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from triton_support import (
@@ -35,6 +35,7 @@ from ciq.controls import integers
 from ciq.controls.family import Settings, Tools
 from ciq.controls.hints import HintsFamily
 from ciq.core.errors import UnsafeError
+from ciq.kernels.triton.autotune import neighbours
 from ciq.kernels.triton.outline import outline
 from ciq.kernels.triton.traffic import traffic
 from ciq.source.triton import TritonEdits
@@ -146,7 +147,8 @@ def test_an_unrolled_range_that_ends_before_its_start_runs_nothing():
     ],
 )
 def test_a_loop_is_pipelined_only_where_no_load_can_pass_a_store_to_it(body, plain, apart):
-    found = outline(defined(body), ["x", "y"], [])
+    found = outline(kernel := defined(body), ["x", "y"], [])
+    assert neighbours(kernel, "num_stages", [3]) == [2, 4][: 1 + plain]
     for promise, allowed in (({}, plain), ({"no_alias": True}, apart)):
         asked = Settings({"num_stages@k/loop0": 3} | promise, None, Tools())
         if allowed:
@@ -175,6 +177,7 @@ def test_every_pointer_that_can_reach_a_store_is_written(moves, stored):
 
 def test_no_alias_is_recorded_and_an_acf_cannot_do_without_it(driver):
     staged = {"num_stages@shifted/loop1": 2}
+    assert neighbours(nested, "num_stages", [3]) == [2, 4]  # Only its outer loop writes.
     assert "flatten@nested/loop0" not in offered(prepared(nesting(families=OURS)))
     assert "flatten@nested/loop0" in offered(prepared(nesting(families=OURS, assume=["no_alias"])))
     path, _ = shipped(prepared(shifting(assume=["no_alias"], arch="sm_90")), staged)

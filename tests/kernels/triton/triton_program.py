@@ -1,4 +1,6 @@
-"""A program that knows nothing of ciq: an autotuned kernel, and Inductor's in a CUDA graph."""
+"""A program that knows nothing of ciq: an autotuned kernel, Inductor's in a graph, or Helion's."""
+
+import sys
 
 import torch
 import triton
@@ -20,9 +22,22 @@ def centred(x):
     return x - x.amax(-1, keepdim=True)
 
 
+def summed(x):
+    y = torch.empty(len(x), device="cuda")
+    row_sums[(len(x),)](x, y, x.shape[1])
+    return y
+
+
+def is_right(kind):
+    x = torch.randint(-8, 9, (1024, 4096), device="cuda").float()
+    if kind == "row_sums":
+        return torch.equal(summed(x), x.sum(-1))
+    if kind == "triton_red":
+        return torch.equal(centred(x), x - x.amax(-1, keepdim=True))
+    from helion_cases import rmsnorm
+
+    return torch.allclose(rmsnorm(x, x[0]), torch.rms_norm(x, [4096], x[0], 1e-6), atol=1e-4)
+
+
 if __name__ == "__main__":
-    torch.manual_seed(0)
-    x, y = torch.randint(-8, 9, (256, 20_001), device="cuda").float(), torch.empty(256).cuda()
-    for _ in range(20):
-        row_sums[(256,)](centred(x), y, x.shape[1])
-    print(torch.equal(y, (x - x.amax(-1, keepdim=True)).sum(-1)))
+    print(all(is_right(sys.argv[1]) for _ in range(8)))

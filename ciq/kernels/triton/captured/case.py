@@ -33,7 +33,8 @@ class Unread(Enum):
 
 @dataclass(frozen=True)
 class SavedCase(Case):
-    """What the program's own launch left in its tensors is expected."""
+    """What the program's own launch left in its tensors is expected. Those that it left alone must
+    stay as they are."""
 
     passed: list[tuple[str, str, Any]]
     before: list[str]
@@ -56,7 +57,7 @@ class SavedCase(Case):
             if place := tensors.place_of(value):
                 old, new = (place.within(each).view(torch.uint8) for each in (before, after))
                 given = tensors.restored(value, before)
-                if (place.size and _is_among(name, self.traffic.written)) or not old.equal(new):
+                if (place.size and place.region in unread) or not old.equal(new):
                     is_filled = place.region in unread and self.unread is Unread.FILLED
                     given = Out(given) if is_filled else InOut(given)
                     expected.append(_elements(tensors.restored(value, after)))

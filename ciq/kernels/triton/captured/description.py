@@ -169,7 +169,7 @@ class CapturedTritonDescription(Description):
     def _choices(self) -> dict[str, list[Any]]:
         listed = autotune.values([own for own, _ in self._forms])
         for name in self._free():
-            near = autotune.neighbours(name, listed[name])
+            near = autotune.neighbours(self.source.function, name, listed[name])
             if name == _WARPS and self.source.by_inductor and self._forms[1:]:
                 near = list(_INDUCTORS_WARPS)  # Its coordinate descent may come to any.
             listed[name] += [n for n in near if n not in listed[name]]
