@@ -74,6 +74,10 @@ class SavedLaunch(_Model):
         return dict([*((each.address, each) for each in self.buffers), *self.variables.items()])
 
     @property
+    def changes_memory(self) -> bool:
+        return any(memory.is_output for memory in self.memories.values())
+
+    @property
     def spans(self) -> list[tuple[int, int]]:
         return [(each.address, each.size) for each in self.buffers]
 

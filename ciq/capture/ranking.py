@@ -1,7 +1,7 @@
 """Merging the records of all the program's processes into its kernels, the hottest first."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from ciq.capture.format import Kernel, Parameter, Sample, SavedLaunch, Shape, ShapeUse
 from ciq.capture.origins import Origin, Origins
@@ -27,12 +27,23 @@ def rank(
         files = [record.file for record in group]
         own = {name: seconds[name] for name, saved in launches.items() if saved.record in files}
         failure = next((failures[file] for file in files if file in failures), None)
-        kernels.append(_merge(group, origins.of(group[0]), own, failure))
+        kernels.append(_merge(group, origins.of(group[0]), own, _lack(own, launches, failure)))
     return sorted(kernels, key=lambda kernel: (-(kernel.seconds or 0), kernel.name))
 
 
+def _lack(
+    names: Collection[str], launches: Mapping[str, SavedLaunch], failure: str | None
+) -> str | None:
+    """Why a kernel's saved launches cannot serve a search."""
+    if not names:
+        return "no launch of it was saved" + (f": {failure}" if failure else "")
+    if not any(launches[name].changes_memory for name in names):
+        return "no saved launch of it changes any memory, so a wrong result would not show"
+    return None
+
+
 def _merge(
-    records: list[Record], origin: Origin, saved: dict[str, float], failure: str | None
+    records: list[Record], origin: Origin, saved: dict[str, float], lack: str | None
 ) -> Kernel:
     tallies = [tally for record in records for tally in record.tallies if tally.launches]
     by_shape: dict[Shape, list[Tally]] = defaultdict(list)
@@ -42,7 +53,6 @@ def _merge(
         ShapeUse(shape=shape, launches=sum(each.launches for each in own), seconds=_seconds(own))
         for shape, own in by_shape.items()
     ]
-    unsaved = "no launch of it was saved" + (f": {failure}" if failure else "")
     total = sum(saved.values())
     return Kernel(
         name=records[0].name,
@@ -52,7 +62,7 @@ def _merge(
         shapes=sorted(shapes, key=lambda use: -(use.seconds or 0)),
         parameters=_parameters(records),
         code=origin.code,
-        obstacle=origin.obstacle or (None if saved else unsaved),
+        obstacle=origin.obstacle or lack,
         samples=[
             Sample(name=name, weight=saved[name] / total if total else 1 / len(saved))
             for name in sorted(saved, key=lambda name: -saved[name])

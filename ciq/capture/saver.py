@@ -81,8 +81,8 @@ class Saver:
     def _save(self, paused: PausedLaunch, origin: Origin, image: str) -> None:
         record = paused.record
 
-        def keep(chunk: bytes) -> str:
-            name = self._memory.put(chunk, lambda size: self._make_room(size, record))
+        def keep(name: str, chunk: bytes) -> str:
+            self._memory.put_as(name, chunk, lambda size: self._make_room(size, record))
             self._unsaved.add(name)
             return name
 

@@ -5,19 +5,28 @@ module's variables and in what those lead to. That finds pointers in structs, ta
 maps with no knowledge of their types.
 """
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ciq.capture.format import Memory
 from ciq.capture.paused import PausedLaunch, Range
+from ciq.capture.store import name_of
 from ciq.core.errors import CiqError
 
 MAX_BUFFERS = 20_000
 
+T = TypeVar("T")
 Words = NDArray[np.uint64]
+Keep = Callable[[str, bytes], str]
+"""Stores a chunk under its name."""
+
+_THREADS = 6  # Hashing and scanning a chunk take longer than getting it.
 
 
 class _AddressSpace:
@@ -43,9 +52,9 @@ class _AddressSpace:
 
 
 def take_snapshot(
-    paused: PausedLaunch, names: Sequence[str], keep: Callable[[bytes], str], limit: int
+    paused: PausedLaunch, names: Sequence[str], keep: Keep, limit: int
 ) -> tuple[list[Memory], dict[str, Memory]]:
-    """Runs the launch, and gives its buffers and its variables. `keep` stores a chunk."""
+    """Runs the launch, and gives its buffers and its variables."""
     variables = {name: found for name in names if (found := paused.variable(name))}
     before = _read_reached(paused, variables, keep, limit)
     paused.run()
@@ -54,7 +63,7 @@ def take_snapshot(
             address=memory.address,
             size=memory.size,
             before=chunks,
-            after=list(map(keep, paused.read(memory))),
+            after=[keep(name, chunk) for name, chunk, _ in _examined(paused.read(memory), len)],
             managed=memory.managed,
         )
         for memory, chunks in before.items()
@@ -64,7 +73,7 @@ def take_snapshot(
 
 
 def _read_reached(
-    paused: PausedLaunch, variables: dict[str, Range], keep: Callable[[bytes], str], limit: int
+    paused: PausedLaunch, variables: dict[str, Range], keep: Keep, limit: int
 ) -> dict[Range, list[str]]:
     space = _AddressSpace(paused.process)
     chunks: dict[Range, list[str]] = {}
@@ -73,9 +82,9 @@ def _read_reached(
     while pointers:
         for memory in unread:
             chunks[memory] = []
-            for chunk in paused.read(memory):
-                chunks[memory].append(keep(chunk))
-                pointers.append(space.addresses_in(chunk))
+            for name, chunk, found in _examined(paused.read(memory), space.addresses_in):
+                chunks[memory].append(keep(name, chunk))
+                pointers.append(found)
             if memory.continues:
                 pointers.append(np.array([memory.end], np.uint64))
         addresses = np.unique(np.concatenate(pointers))
@@ -86,6 +95,23 @@ def _read_reached(
         _refuse_unsavable([*chunks, *unread], limit)
         pointers = [addresses[:0]] if unread else []
     return chunks
+
+
+def _examined(
+    chunks: Iterator[bytes], scan: Callable[[bytes], T]
+) -> Iterator[tuple[str, bytes, T]]:
+    """Each chunk with its name and what `scan` makes of it. Only a few are held at once."""
+
+    def examine(chunk: bytes) -> tuple[str, bytes, T]:
+        return name_of(chunk), chunk, scan(chunk)
+
+    waiting: deque[Future[tuple[str, bytes, T]]] = deque()
+    with ThreadPoolExecutor(_THREADS) as threads:
+        for chunk in chunks:
+            waiting.append(threads.submit(examine, chunk))
+            if len(waiting) > _THREADS:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
 
 
 def _refuse_pointers_to(variables: dict[str, Range], addresses: Words) -> None:

@@ -32,6 +32,10 @@ def write_private(path: Path, content: bytes) -> None:
         raise CiqError(f"cannot write to {path.parent}: {error.strerror}") from None
 
 
+def name_of(content: bytes) -> str:
+    return sha256(content).hexdigest()
+
+
 class Store:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -41,7 +45,10 @@ class Store:
 
     def put(self, content: bytes, make_room: Callable[[int], None] = lambda size: None) -> str:
         """The content's name. `make_room` is first given its size, if it is new."""
-        name = sha256(content).hexdigest()
+        return self.put_as(name_of(content), content, make_room)
+
+    def put_as(self, name: str, content: bytes, make_room: Callable[[int], None]) -> str:
+        """For a caller that has the content's name already."""
         if name not in self._sizes:
             make_room(len(content))
             write_private(self._folder / name, content)
@@ -53,7 +60,7 @@ class Store:
         path = self._folder / name
         with trying_to("read", path):
             content = path.read_bytes()
-        if sha256(content).hexdigest() != name:
+        if name_of(content) != name:
             raise CiqError(f"{path} is damaged: its content does not match its name")
         return content
 

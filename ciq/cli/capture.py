@@ -56,14 +56,16 @@ def print_kernels(captured: "Capture", check: bool) -> None:
 
     numbers = ("share", "GPU ms", "launches", "shapes", "saved")
     table = Table(
+        Column("", justify="right"),
         Column("kernel", max_width=_NAME_WIDTH, no_wrap=True),
         *(Column(title, justify="right", min_width=len(title)) for title in numbers),
         "can be tuned",
         box=None,
         pad_edge=False,
     )
-    for kernel in captured.kernels[:_ROWS]:
+    for place, kernel in enumerate(captured.kernels[:_ROWS], 1):
         table.add_row(
+            str(place),
             readable(kernel.name),
             f"{kernel.seconds / captured.seconds:.1%}" if kernel.seconds else "-",
             f"{kernel.seconds * 1e3:,.3f}" if kernel.seconds else "not timed",

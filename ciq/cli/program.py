@@ -24,7 +24,6 @@ from ciq.measure import bandwidth, hardware
 from ciq.programs import comparison, whole
 from ciq.programs.searches import Searched, Searches, search_all
 from ciq.programs.shares import share_out
-from ciq.ptx.names import short
 from ciq.runs.directory import new_folder
 from ciq.runs.record import RECORD
 from ciq.shipping.run import PROGRAM, environment, swaps_in
@@ -145,7 +144,7 @@ def _print_kernels(searched: Sequence[Searched], report: whole.Report | None) ->
     for each in searched:
         share, record = each.share, each.record
         origin = record.workload["toolchain"]["front_end"] if record else ""
-        cells = [short(share.kernel.name), f"{share.of_time:.1%}", origin, _result(each)]
+        cells = [share.folder, f"{share.of_time:.1%}", origin, _result(each)]
         if report:
             ratio = report.in_program.get(share.folder)
             left_out = ", left out" * (share.folder in report.left_out)

@@ -23,8 +23,8 @@ def test_the_kernels_are_listed_and_only_the_owner_can_read_the_capture(fake):
     assert (done.returncode, done.stdout) == (3, "1\n")
     assert [" ".join(line.split()) for line in done.stderr.splitlines()] == [
         "kernel share GPU ms launches shapes saved can be tuned",
-        "spin 75.0% 0.006 1 1 0 no: its binary has no PTX, and its source is unknown",
-        "scale 25.0% 0.002 1 1 1 from PTX; replays exactly",
+        "1 spin 75.0% 0.006 1 1 0 no: its binary has no PTX, and its source is unknown",
+        "2 scale 25.0% 0.002 1 1 1 from PTX; replays exactly",
         "Captured in out",
     ]
     assert not [

@@ -111,7 +111,7 @@ def test_the_ptx_behind_an_optimised_link_is_kept(fake):
         pytest.skip("nvJitLink is not installed")
     captured = capture([sys.executable, "-c", THROUGH_NVJITLINK + LAUNCHING], Path("captured"))
     kernel = captured.kernel("spin")
-    assert kernel.tunable_from == "ptx" and b"nanosleep" in captured.code(kernel.code.ptx)
+    assert not kernel.code.source and b"nanosleep" in captured.code(kernel.code.ptx)
 
 
 def test_the_code_of_nvidias_libraries_is_left_alone(fake, built):

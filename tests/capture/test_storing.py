@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ciq.capture.format import Memory
 from ciq.capture.store import Store
 from ciq.capture.weights import seconds_stood_for
 from ciq.measure.addresses import covering
@@ -19,8 +18,7 @@ quick = settings(max_examples=40)
 @quick
 @given(st.lists(st.tuples(st.integers(0, 200), st.integers(1, 40))))
 def test_spans_cover_just_the_pages_in_use_and_split_no_buffer(places):
-    memories = [Memory(address=at, size=size, before=[], after=[]) for at, size in places]
-    spans = covering(memories, 16)
+    spans = covering(places, 16)
     pages = [page for at, size in spans for page in range(at // 16, (at + size) // 16)]
     assert pages == sorted({byte // 16 for at, size in places for byte in range(at, at + size)})
     for at, size in places:

@@ -48,6 +48,7 @@ def test_every_kind_of_launch_is_replayed_and_searched(built):
         assert unswapped == (run.record.name == "with_variables")
 
 
+@pytest.mark.alone
 def test_a_cupy_kernel_is_searched_from_its_source_for_three_objectives():
     capture([sys.executable, str(PROGRAMS / "with_cupy.py")], Path("captured"))
     run = ciq.tune(ciq.CapturedKernel("captured", "triple"), budget=3, workers=2, progress=False)

@@ -64,6 +64,6 @@ def test_a_folded_kernel_is_right_for_its_facts_and_for_any_others(made):
     launches += [((*TUNED[:at], 14, *TUNED[at + 1 :]), 7, 2, 1) for at in range(len(TUNED))]
     for (a, b, c, d, e, f), n, block, rows in launches:
         parameters = struct.pack("Q", y), FIELDS.pack(a, b, c, d, e, f), struct.pack("i", n)
-        device.launch(kernel, Launch((1, rows, 1), (block, 1, 1)).with_parameters(parameters))
+        device.launch(kernel, Launch((1, rows, 1), (block, 1, 1), 0).with_parameters(parameters))
         found = np.frombuffer(device.download(y, 64).tobytes(), np.int64)
         assert found.tolist() == [a, b, c, int(d / n), e, 4 * f, block, rows]

@@ -147,15 +147,11 @@ class CapturedDescription(Description):
         chosen, weight, telling = [], 0.0, False
         for sample in self.kernel.samples:
             launch = self.capture.launch(sample)
-            changes = any(memory.is_output for memory in launch.memories.values())
-            if weight < _ENOUGH_WEIGHT or (changes and not telling):
+            if weight < _ENOUGH_WEIGHT or (launch.changes_memory and not telling):
                 chosen.append((sample, launch))
-                weight, telling = weight + sample.weight, telling or changes
+                weight, telling = weight + sample.weight, telling or launch.changes_memory
         if not telling:
-            raise CiqError(
-                f"{names.short(self.kernel.name)} cannot be tuned: no saved launch of it changes "
-                "any memory, so a wrong result would not show"
-            )
+            raise CiqError(f"{self.capture.folder} is damaged: a launch has lost its results")
         return chosen
 
     def _require_distinct_pointers(self) -> None:

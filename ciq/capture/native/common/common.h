@@ -64,6 +64,7 @@ bool pack_parameters(const Layout *layout, const Launch *launch, unsigned char *
 
 /* kernels.c and modules.c, with the lock held */
 Kernel *kernel_of(CUfunction handle);
+int current_arch(void);
 void forget_kernels(const void *module_or_library);
 bool read_layout(CUfunction function, Layout *layout);
 Image *image_of(const void *handle);

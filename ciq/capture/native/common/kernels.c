@@ -24,7 +24,7 @@ bool read_layout(CUfunction function, Layout *layout) {
     return false;
 }
 
-static int current_arch(void) {
+int current_arch(void) {
     enum { MAJOR = 75, MINOR = 76 };
     int device = 0, major = 0, minor = 0;
     cu.cuCtxGetDevice(&device);

@@ -1,4 +1,4 @@
-/* Deciding whether a launch may run a replacement, and loading that. */
+/* Deciding whether a launch may run a replacement, and preparing that. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -55,14 +55,14 @@ static bool has_layout(CUfunction function, const Layout *wanted) {
 
 static void prepare(Choice *choice, const Kernel *kernel, unsigned shared) {
     RELAXED;
-    CUmodule module;
+    Replacement own;
     if (!choice->function) {
-        if (cu.cuModuleLoadData(&module, choice->swap->replacement) ||
-            cu.cuModuleGetFunction(&choice->function, module, kernel->name))
+        if (!take_replacement(choice->swap, kernel->context, &own))
             return give_up(choice, "the driver does not load its replacement");
+        choice->function = own.function;
         if (!has_layout(choice->function, &kernel->layout))
             return give_up(choice, "its replacement has other parameters");
-        if (!find_constants(choice, kernel->module, module))
+        if (!find_constants(choice, kernel->module, own.module))
             return give_up(choice, "its replacement has other constants");
     }
     choice->shared = shared;

@@ -68,6 +68,8 @@ Swap *plan(void) {
 static bool is_original(const Code *code, const Swap *swap) {
     size_t size = swap->header->original_bytes, same = 0;
     if (code->size && code->size != size) return false;
+    if (code->size || place_of(code->bytes).left >= size)
+        return !memcmp(code->bytes, swap->original, size);
     while (same < size && code->bytes[same] == swap->original[same]) same++;
     return same == size;
 }
@@ -93,6 +95,7 @@ void on_fork(void) {
     for (Swap *swap = swaps; swap; swap = swap->next) {
         swap->launches = swap->nodes = swap->misses = 0;
         swap->obstacle = NULL;
+        swap->ahead.function = NULL;
     }
 }
 

@@ -18,6 +18,12 @@ typedef struct {
     uint32_t shape[7], is_fixed[7];
 } Header;
 
+typedef struct {
+    uint64_t context;
+    CUmodule module;
+    CUfunction function;
+} Replacement;
+
 typedef struct Swap {
     struct Swap *next;
     const Header *header;
@@ -25,6 +31,7 @@ typedef struct Swap {
     const char *name, *original, *replacement;
     uint64_t launches, nodes, misses; /* Swapped launches and graph nodes, and failed guards. */
     const char *obstacle;             /* Why the kernel of this name could not be swapped. */
+    Replacement ahead;                /* Loaded before any kernel has asked for it. */
 } Swap;
 
 /* A __constant__ variable of the program's, and the replacement's copy of it. */
@@ -53,6 +60,9 @@ struct State {
 /* plan.c */
 Swap *plan(void); /* Needs no lock. */
 bool was_loaded_from(const Image *image, const Swap *swap);
+
+/* loading.c */
+bool take_replacement(Swap *swap, uint64_t context, Replacement *taken);
 
 /* attributes.c */
 bool copy_attributes(CUfunction to, CUfunction from);
