@@ -6,6 +6,8 @@ operator that it does not look into, and which says what tensors it writes.
 
 from collections.abc import Sequence
 from typing import Any
+from uuid import uuid4
+from weakref import WeakValueDictionary
 
 import torch
 
@@ -24,6 +26,7 @@ class Grids(tuple[Any, ...]):
     """A grid for each of a kernel's ACFs, since the graph is made before one is chosen."""
 
 
+_traced: WeakValueDictionary[str, "Traced"] = WeakValueDictionary()
 _calls: list[tuple["Traced", int, Layout, tuple[Any, ...]]] = []
 
 
@@ -32,6 +35,8 @@ class Traced:
 
     def __init__(self, kernel: Any) -> None:
         function, self.kernel = kernel.layers.function, kernel
+        self._key = uuid4().hex  # Dynamo takes text as a constant, and in torch 2.11 no object.
+        _traced[self._key] = self
         self._names = list(function.arg_names)
         self._constants = [each.name for each in function.params if each.is_constexpr]
         self._defaults = {each.name: each.default for each in function.params if each.has_default}
@@ -50,7 +55,7 @@ class Traced:
         for name, place in layout:
             lists[place].append(given[name])
         sizes = [size for own in self._parameters for size in self._grid(grid, own | given)]
-        call = _remember(self, len(args), layout, *lists[_CONSTANT])
+        call = _remember(self._key, len(args), layout, *lists[_CONSTANT])
         torch.ops.ciq.launch(call, *lists[:_CONSTANT], sizes)
 
     def _list_for(self, name: str, value: Any) -> int:
@@ -80,8 +85,8 @@ def _outside_the_graph(kernel: Any, grid: Any, args: Any, kwargs: Any) -> None:
 
 
 @torch.compiler.assume_constant_result
-def _remember(traced: Traced, positional: int, layout: Layout, *constants: Any) -> int:
-    _calls.append((traced, positional, layout, constants))
+def _remember(key: str, positional: int, layout: Layout, *constants: Any) -> int:
+    _calls.append((_traced[key], positional, layout, constants))
     return len(_calls) - 1
 
 
