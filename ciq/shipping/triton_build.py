@@ -35,10 +35,13 @@ def rebuild(
     check_arch(tuned, [language.arch])
     check_tokens(tuned, language.fingerprint(), {})
     check_launch(tuned, variant.arguments(), variant.changed_options())
-    config = tuned.acf.config
-    others = (
-        toolchain.other_ptxas(ptxas, language.ptxas, driver) if toolchain.PTXAS in config else {}
-    )
+    config, then, others = tuned.acf.config, tuned.target.toolchain, {}
+    # Inductor can point Triton at torch's own ptxas, in the middle of a program.
+    moved = then.version == language.version and then.ptxas != language.ptxas.version
+    if moved or toolchain.PTXAS in config:
+        others = toolchain.other_ptxas(ptxas, language.ptxas, driver)
+    if moved and then.ptxas in others:
+        config = {toolchain.PTXAS: then.ptxas, **config}
     try:
         compiler = Compiler(language, Tools(others)).edited(config)
     except UnsafeError as error:

@@ -191,7 +191,7 @@ def test_other_code_is_an_error_unless_the_toolchain_differs(acf, driver):
     assert (len(driver.launches), caught[0].filename) == (1, __file__)
 
 
-def test_the_chosen_ptxas_assembles_and_a_missing_one_warns(driver):
+def test_the_chosen_ptxas_assembles_and_a_missing_one_warns(driver, monkeypatch):
     job = prepared(doubling(triton_cases.twice, arch="sm_90"))
     newest = max(installed("ptxas"), key=lambda tool: tool.release).version
     path, cubin = shipped(job, {"ptxas": newest})
@@ -200,6 +200,15 @@ def test_the_chosen_ptxas_assembles_and_a_missing_one_warns(driver):
     path.write_text(path.read_text().replace(newest, "12.99.1"))
     with pytest.warns(UserWarning, match=r"and ptxas 12\.99\.1, but this is"):
         ciq.load_kernel(path, triton_cases.twice)[blocks](*CALL)
+
+    path, cubin = shipped(job)
+    own = language_of(job).ptxas.version
+    other = next(tool for tool in installed("ptxas") if tool.version != own)
+    for name in ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"):  # As Inductor does.
+        monkeypatch.setenv(name, str(other.path))
+    ciq.load_kernel(path, triton_cases.twice)[blocks](*CALL)
+    assert own.encode() in driver.launches[-1].cubin
+    assert instructions(driver.launches[-1].cubin, "twice") == instructions(cubin, "twice")
 
 
 @pytest.mark.parametrize(
