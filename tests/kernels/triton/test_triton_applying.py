@@ -21,6 +21,7 @@ from triton_support import (
     blocks,
     doubling,
     instructions,
+    language_of,
     prepared,
     shipped,
     small_attention,
@@ -202,12 +203,12 @@ def test_the_chosen_ptxas_assembles_and_a_missing_one_warns(driver, monkeypatch)
         ciq.load_kernel(path, triton_cases.twice)[blocks](*CALL)
 
     path, cubin = shipped(job)
-    own = language_of(job).ptxas.version
-    other = next(tool for tool in installed("ptxas") if tool.version != own)
+    own = language_of(job).ptxas.version  # From 13 on, ptxas writes its version into a cubin.
+    other = next(t for t in installed("ptxas") if t.version != own and t.release >= (13, 0))
     for name in ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"):  # As Inductor does.
         monkeypatch.setenv(name, str(other.path))
     ciq.load_kernel(path, triton_cases.twice)[blocks](*CALL)
-    assert own.encode() in driver.launches[-1].cubin
+    assert other.version.encode() not in driver.launches[-1].cubin
     assert instructions(driver.launches[-1].cubin, "twice") == instructions(cubin, "twice")
 
 
