@@ -68,6 +68,9 @@ def outputs(
             label = named[0].path if named else label_of(key)
             kind = min(kinds) if len(kinds) == 1 and INTEGER not in kinds else ""
             found[key] = Output(label, any(access.reads for access in seen), kind)
+    if not found:  # It must leave all as it is, and the checks need an output to look at.
+        key = min(launch.memories, key=lambda key: launch.memories[key].size)
+        found[key] = Output(label_of(key), True, "")
     return found
 
 

@@ -23,7 +23,7 @@ from ciq.core.objective import show
 from ciq.measure import bandwidth, hardware
 from ciq.programs import comparison, whole
 from ciq.programs.searches import Searched, Searches, search_all
-from ciq.programs.shares import share_out
+from ciq.programs.shares import Machine, share_out
 from ciq.runs.directory import new_folder
 from ciq.runs.record import RECORD
 from ciq.shipping.run import PROGRAM, environment, swaps_in
@@ -101,7 +101,8 @@ def tune_program(command: list[str], database: Path | None, request: Request) ->
 
 def _search(capture: Capture, out: Path, request: Request) -> list[Searched]:
     cores = request.workers or max(1, len(os.sched_getaffinity(0)) - 1)
-    shares = share_out(capture, cores, request.top, request.named, bandwidth.peak_rate())
+    machine = Machine(cores, bandwidth.peak_rate(), bandwidth.capacity())
+    shares = share_out(capture, machine, request.top, request.named)
     limit = request.time_limit
     if limit and len(shares) > 1:
         limit = max(limit - _STARTING, limit / 2)

@@ -22,9 +22,14 @@ class Found(NamedTuple):
 
 
 def discover(
-    families: Sequence[Family], kernel: Survey, unfit: Collection[str], build_all: BuildAll
+    families: Sequence[Family],
+    kernel: Survey,
+    unfit: Collection[str],
+    build_all: BuildAll,
+    most_screened: float,
 ) -> Found:
-    """Those that do something. `unfit` are the kinds that this kernel cannot have."""
+    """Those that do something. `unfit` are the kinds that this kernel cannot have. If more than
+    `most_screened` are in doubt, all are kept."""
     offers = []
     for family in families:
         try:
@@ -47,7 +52,9 @@ def discover(
     doubtful = [control for control in found if control.key not in certain]
     probing = _joined(offer.probing for offer in offers)
     tried = [probing | context for context in ({}, *filter(None, contexts.values()))]
-    live = {control.key: control for control in screen(doubtful, tried, build_all)}
+    if hurried := len(doubtful) > most_screened:
+        kernel.notes.append("there was no time to leave out the controls that do nothing")
+    live = {c.key: c for c in (doubtful if hurried else screen(doubtful, tried, build_all))}
     if idle := len(doubtful) - len(live):
         kernel.notes.append(f"controls left out, since they do nothing to this kernel: {idle}")
     kept = {c.key: live.get(c.key, c) for c in found if c.key in live or c.key in certain}

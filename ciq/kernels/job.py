@@ -1,6 +1,7 @@
 """A kernel, compiled once by default and ready to be searched."""
 
 import copy
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -142,8 +143,9 @@ class KernelJob(Job):
         found = discover(
             self._families,
             self._survey(),
-            unfit,
+            unfit | self._pointless(),
             lambda probes: build_all([self._base | probe for probe in probes]),
+            self._most_screened(),
         )
         controls = as_recorded(found.controls, self._recorded, self.notes)
         own = [parameter(n, values, f"{PARAMETER}@{n}") for n, values in kernel.params.items()]
@@ -204,6 +206,13 @@ class KernelJob(Job):
     def _with_implied(self, config: Config) -> Config:
         assume = self._kernel.assume
         return config | {k: v for f in self._families for k, v in f.implied(config, assume).items()}
+
+    def _pointless(self) -> set[str]:
+        """The kinds of control that cannot serve these objectives."""
+        return set()
+
+    def _most_screened(self) -> float:
+        return math.inf
 
     def _survey(self) -> Survey:
         kernel, language, builder = self._kernel, self._language, self.builder

@@ -43,6 +43,16 @@ def peak_rate() -> float | None:
     return 2 * 1000 * kilohertz.value * bits.value / 8 or None
 
 
+def capacity() -> int | None:
+    """The bytes of the first GPU's memory, if the driver tells."""
+    size = ctypes.c_size_t()
+    with suppress(CiqError):
+        call = Driver()
+        call("cuInit", 0)
+        call("cuDeviceTotalMem_v2", ctypes.byref(size), 0)
+    return size.value or None
+
+
 def traffic(memory: Memory) -> dict[str, int]:
     """The size of all buffers, and of those among them that may be both read and written."""
     return {

@@ -31,6 +31,7 @@ _WATCH_EVERY = 0.15  # Seconds for which NVML's word on throttling and sharing s
 _LONGEST_RETIMED = 0.25  # A slower default is not timed again, since that is on a trial's clock.
 _EXTRA_CHECKS, _EXTRA_SECONDS = 12, 0.01  # More checked launches for each confirming reading.
 _BASELINE_READINGS = 3
+_SLOWEST_START, _HOPELESS = 0.1, 4  # Seconds that loading may add to a launch, and times the best.
 _SETTLING = 0.1  # Seconds until a clock at the power limit has forgotten the kernel before.
 _PROBING = 0.25  # Seconds for which the default runs, to see whether it reaches that limit.
 
@@ -200,7 +201,8 @@ class Bench:
         seconds = self._checked_launch(rig, run, POISONS[0])
         best = math.inf if confirming or self._meter else rig.best
         if timing.plainly_loses(seconds, best):  # A first launch can be slow, so look again.
-            seconds = self._checked_launch(rig, run, POISONS[1])
+            if seconds < _SLOWEST_START + _HOPELESS * best:
+                seconds = self._checked_launch(rig, run, POISONS[1])
             if timing.plainly_loses(seconds, best):
                 return {"runtime": seconds}
         restoring = timing.restoring(rig.memory) if confirming else rig.restoring

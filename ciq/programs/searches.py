@@ -19,6 +19,9 @@ from ciq.programs.shares import Share
 from ciq.runs.record import Record
 from ciq.tuning.tune import tune
 
+_SCREENING_SHARE = 0.3  # Of a search's time, at the most.
+_GRACE = 8.0  # Seconds past its limit at which a search is killed. It resumes from its journal.
+
 
 @dataclass(frozen=True)
 class Searches:
@@ -29,15 +32,21 @@ class Searches:
     kernel: Mapping[str, Any]
     search: Mapping[str, Any]
 
+    @property
+    def limit(self) -> float | None:
+        return self.search.get("time_limit")
+
     def run(self, share: Share, turns: Path | None) -> None:
         workload = CapturedKernel(self.capture, share.place, **self.kernel).changed(turns=turns)
+        if self.limit and workload.description.is_cuda:
+            workload = workload.changed(screening=_SCREENING_SHARE * self.limit * share.workers)
         settings = {**self.search, "workers": share.workers, "progress": turns is None}
         tune(workload, out=self.out / share.folder, **settings)
 
 
 @dataclass(frozen=True)
 class Searched:
-    """A kernel's run, or else why it has none."""
+    """A kernel's run, or else why it has none. With neither, its time ran out."""
 
     share: Share
     record: Record | None = None
@@ -61,7 +70,8 @@ def search_all(
             run()
             searched = Searched(share, Record.read(searches.out / share.folder))
         except (CiqError, TrialError) as error:
-            searched = Searched(share, failure=str(error))
+            late = isinstance(error, TrialError) and error.status == "timeout"
+            searched = Searched(share, failure="" if late else str(error))
         ended(searched)
         return searched
 
@@ -74,9 +84,11 @@ def search_all(
         for worker in workers:
             stack.callback(worker.close)
 
+        most = (searches.limit or math.inf) + _GRACE
+
         def apart(share: Share, worker: Worker) -> Searched:
             try:
-                return outcome(share, lambda: worker.call("run", (share, turns), math.inf))
+                return outcome(share, lambda: worker.call("run", (share, turns), most))
             finally:
                 worker.stop()
 

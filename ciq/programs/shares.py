@@ -1,16 +1,23 @@
 """Which of a capture's kernels to tune, and what part of the machine each search gets."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 from ciq.capture.folder import Capture
 from ciq.capture.format import Kernel
 from ciq.core.errors import CiqError
+from ciq.ptx.module import Module
 from ciq.ptx.names import short
 from ciq.runs.directory import file_name
 
-_LEAST_SHARE = 0.01
+_LEAST_SHARE = 0.005
 _ENOUGH = 0.95  # Of all that could be saved.
 _HEADROOM = 0.1, 0.5  # The least and the most of its time that a kernel is expected to lose.
+_COPIES = 3  # Of a launch's memory: in place, as it was before, and as it should be after.
+_CONTEXT_BYTES = 1e9
+_HAND_SCHEDULED = ("wgmma.", "tcgen05.")
 
 
 @dataclass(frozen=True)
@@ -27,12 +34,21 @@ class Share:
         return f"{self.place:02}-{file_name(short(self.kernel.name))}"
 
 
+@dataclass(frozen=True)
+class Machine:
+    """`peak_rate` and `gpu_bytes` are those of the GPU's memory, if known."""
+
+    cores: int
+    peak_rate: float | None = None
+    gpu_bytes: int | None = None
+
+
 def share_out(
-    capture: Capture, cores: int, top: int | None, named: str | None, peak_rate: float | None
+    capture: Capture, machine: Machine, top: int | None, named: str | None
 ) -> list[Share]:
     """The searches run side by side, so their time is shared as cores, by what each could save.
 
-    Without `top`, there are as many as cover nearly all of that, and as the cores can serve.
+    Without `top`, there are as many as cover nearly all of that, and as the machine can serve.
     """
     tunable = [kernel for kernel in capture.kernels if kernel.tunable_from]
     if named is not None or not tunable:
@@ -40,13 +56,20 @@ def share_out(
         if not hottest.tunable_from:
             start = "" if named else "no kernel can be tuned; the hottest, "
             raise CiqError(f"{start}{short(hottest.name)} cannot be tuned: {hottest.obstacle}")
-    savings = [(kernel.seconds or 0) * _headroom(capture, kernel, peak_rate) for kernel in tunable]
+    cores, modules = machine.cores, cache(lambda name: Module.parse(capture.code(name).decode()))
+    savings = [(k.seconds or 0) * _headroom(capture, k, machine, modules) for k in tunable]
     ranked = sorted(zip(savings, tunable, strict=True), key=lambda pair: -pair[0])
     chosen = ranked[:1]
-    for saving, kernel in ranked[1 : top or max(2, cores * 3 // 4)]:
+    room = (machine.gpu_bytes or math.inf) - _footprint(capture, ranked[0][1])
+    for saving, kernel in ranked[1 : top or max(2, cores * 5 // 4)]:
         covered = sum(each for each, _ in chosen) >= _ENOUGH * sum(savings)
-        if top or not (covered or (kernel.seconds or 0) < _LEAST_SHARE * capture.seconds):
+        cold, size = (
+            (kernel.seconds or 0) < _LEAST_SHARE * capture.seconds,
+            _footprint(capture, kernel),
+        )
+        if top or not (covered or cold or size > room):
             chosen.append((saving, kernel))
+            room -= size
     total = sum(saving for saving, _ in chosen)
     return [
         Share(
@@ -59,12 +82,27 @@ def share_out(
     ]
 
 
-def _headroom(capture: Capture, kernel: Kernel, peak_rate: float | None) -> float:
-    """A kernel that moves all its memory at nearly the peak rate has little to lose. One that
-    seems faster than that touches only a part, of which nothing is known."""
+def _headroom(
+    capture: Capture, kernel: Kernel, machine: Machine, modules: Callable[[str], Module]
+) -> float:
+    """A kernel has little to lose if its author has scheduled the tensor cores, or if it moves all
+    its memory at nearly the peak rate. One that seems faster than that touches only a part, of
+    which nothing is known."""
     least, most = _HEADROOM
-    if not (peak_rate and kernel.seconds and kernel.samples):
+    if kernel.code and kernel.code.ptx:
+        entry = modules(kernel.code.ptx).entries.get(kernel.name)
+        if entry and any(opcode in entry.body for opcode in _HAND_SCHEDULED):
+            return least
+    if not (machine.peak_rate and kernel.seconds and kernel.samples):
         return most
-    size = sum(each.size for each in capture.launch(kernel.samples[0]).buffers)
-    busy = size / peak_rate / (kernel.seconds / kernel.launches)
+    busy = _sizes(capture, kernel)[0] / machine.peak_rate / (kernel.seconds / kernel.launches)
     return most if busy > 1 else min(max(1 - busy, least), most)
+
+
+def _footprint(capture: Capture, kernel: Kernel) -> float:
+    """The most of the GPU's memory that its search takes."""
+    return _CONTEXT_BYTES + _COPIES * sum(_sizes(capture, kernel))
+
+
+def _sizes(capture: Capture, kernel: Kernel) -> list[int]:
+    return [sum(each.size for each in capture.launch(s).buffers) for s in kernel.samples]

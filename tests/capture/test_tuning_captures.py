@@ -114,6 +114,22 @@ def test_a_replay_has_tables_and_constants_and_fails_what_is_wrong(fake, fake_gp
     assert bench.measure(candidate, False)["runtime"] == pytest.approx(2e-4)
 
 
+def test_a_launch_that_only_repeats_another_gives_it_its_weight(fake):
+    fake.capture("start load=kernels.ptx launch=0 launch=0 launch=0 launch=0")
+    kernel = ciq.CapturedKernel("captured").description
+    ((sample, launch),) = kernel.saved
+    assert len(kernel.kernel.samples) == 2 and (launch.number, sample.weight) == (1, 1)
+
+
+def test_a_short_search_skips_screening_and_quick_compiles(from_source):
+    from_source("launch=3")
+    workload = ciq.CapturedKernel("captured", families=["flags"]).changed(screening=0.0)
+    Path("scratch").mkdir()
+    job = workload.prepare("registers", Path("scratch").absolute())
+    kinds = {control.key for control in job.discover(None).controls}
+    assert "opt_level" in kinds and "fast_compile" not in kinds and "no time" in job.notes[-1]
+
+
 def test_a_replay_must_give_the_programs_result(fake, fake_gpu):
     fake.capture("start load=kernels.ptx launch=3")
     launch = Path("captured/launches/1.json")

@@ -21,7 +21,7 @@ from ciq.programs import whole
 from ciq.programs.comparison import differences
 from ciq.programs.launcher import ProgramError
 from ciq.programs.searches import Searched
-from ciq.programs.shares import share_out
+from ciq.programs.shares import Machine, share_out
 from ciq.shipping.run import swaps_in
 
 CIQ = [sys.executable, "-m", "ciq"]
@@ -51,7 +51,7 @@ def judged(fake, built, monkeypatch):
         command = fake.command(f"start load=kernels.ptx {steps}")
         launcher = whole.prepare(command, OUT)
         captured, first = whole.capture(command, OUT, launcher, None, False)
-        (share,) = share_out(captured, 4, None, "scale", None)
+        (share,) = share_out(captured, Machine(4), None, "scale")
         write_run(OUT / share.folder, encode(Swap("scale", original, "sm_90", replacement)))
         return whole.judge(command, OUT, launcher, first, [Searched(share)], 0)
 
@@ -110,8 +110,9 @@ def test_only_lines_that_the_original_repeats_count_as_changed():
 
 
 def capture_of(seconds, sizes):
+    usual = {"launches": 1, "tunable_from": "ptx", "code": None}
     kernels = [
-        SimpleNamespace(name=f"k{at}", seconds=s, launches=1, tunable_from="ptx", samples=[size])
+        SimpleNamespace(name=f"k{at}", seconds=s, samples=[size], **usual)
         for at, (s, size) in enumerate(zip(seconds, sizes, strict=True))
     ]
 
@@ -122,14 +123,27 @@ def capture_of(seconds, sizes):
 
 
 def test_a_kernel_at_the_memorys_limit_gets_fewer_cores():
-    shares = share_out(capture_of([5.0, 3.0, 0.01], [500, 3, 1]), 16, None, None, peak_rate=100)
+    shares = share_out(capture_of([5.0, 3.0, 0.01], [500, 3, 1]), Machine(16, 100), None, None)
     assert [(share.folder, share.workers) for share in shares] == [("02-k1", 12), ("01-k0", 4)]
+
+
+def test_so_does_one_whose_author_has_scheduled_the_tensor_cores():
+    captured = capture_of([5.0, 3.0], [1, 1])
+    captured.kernels[0].code = SimpleNamespace(ptx="any")
+    captured.code = lambda name: b".entry k0() { wgmma.fence.sync.aligned; }"
+    assert [share.workers for share in share_out(captured, Machine(16), None, None)] == [12, 4]
+
+
+def test_the_searches_fit_the_gpus_memory_together():
+    captured = capture_of([5.0, 4.0, 3.0], [2e9, 3e9, 1e9])
+    shares = share_out(captured, Machine(16, gpu_bytes=12e9), None, None)
+    assert [share.place for share in shares] == [1, 3]
 
 
 @given(st.lists(st.floats(1e-6, 10), min_size=1, max_size=30), st.integers(1, 64), st.data())
 def test_the_kernels_that_could_save_most_are_tuned_and_each_has_a_core(seconds, cores, data):
     top, seconds = data.draw(st.none() | st.integers(1, 40)), sorted(seconds, reverse=True)
-    shares = share_out(capture_of(seconds, seconds), cores, top, None, None)
+    shares = share_out(capture_of(seconds, seconds), Machine(cores), top, None)
     assert [share.place for share in shares] == list(range(1, len(shares) + 1))
     assert top is None or len(shares) == min(top, len(seconds))
     workers = [share.workers for share in shares]

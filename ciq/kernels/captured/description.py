@@ -1,5 +1,7 @@
 """A captured kernel, with the launches that its program made."""
 
+import math
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -35,6 +37,8 @@ class CapturedDescription(Description):
     kernel: Kernel
     turns: Path | None = None
     """The lock by which several searches share the GPU."""
+    screening: float = math.inf
+    """The seconds of all workers together that leaving out idle controls may take."""
     saved: list[tuple[Sample, SavedLaunch]] = field(default_factory=list)
     layouts: list[Member] = field(default_factory=list)
 
@@ -143,13 +147,21 @@ class CapturedDescription(Description):
         return tuple(packed[each.offset :][: each.size] for each in self.kernel.parameters)
 
     def _representative(self) -> list[tuple[Sample, SavedLaunch]]:
-        """The heaviest launches, and among them one that changes memory."""
+        """The heaviest launches, and among them one that changes memory. A launch that changes
+        none gives its weight to its twin that does: it only repeats that one's work."""
+        saved = [(sample, self.capture.launch(sample)) for sample in self.kernel.samples]
+        twins = {(s.shape, s.parameters): at for at, (_, s) in enumerate(saved) if s.changes_memory}
+        weights: dict[int, float] = defaultdict(float)
+        for at, (sample, launch) in enumerate(saved):
+            twin = twins.get((launch.shape, launch.parameters), at)
+            if launch.memories:
+                weights[at if launch.changes_memory else twin] += sample.weight
         chosen, weight, telling = [], 0.0, False
-        for sample in self.kernel.samples:
-            launch = self.capture.launch(sample)
+        for at in sorted(weights, key=lambda at: -weights[at]):
+            sample, launch = saved[at]
             if weight < _ENOUGH_WEIGHT or (launch.changes_memory and not telling):
-                chosen.append((sample, launch))
-                weight, telling = weight + sample.weight, telling or launch.changes_memory
+                chosen.append((sample.model_copy(update={"weight": weights[at]}), launch))
+                weight, telling = weight + weights[at], telling or launch.changes_memory
         if not telling:
             raise CiqError(f"{self.capture.folder} is damaged: a launch has lost its results")
         return chosen
