@@ -58,10 +58,10 @@ def test_a_helion_kernel_is_tuned_and_applied(rmsnorm, device, request, monkeypa
         args=inputs,
         params={"num_warps": [4, 8], "num_stages": [1]},
         reference=expected,
-        families=["toolchain"],
+        families=[],
     )
     objectives = ["code_bytes", "runtime"] if device == "cuda" else "code_bytes"
-    run = ciq.tune(workload, objectives=objectives, workers=2, progress=False)
+    run = ciq.tune(workload, objectives=objectives, workers=1, progress=False)
     acf = run.front["acf"][0]
     assert run.front["num_warps"][0] == 8 and (run.trials["status"] == "ok").all()
 

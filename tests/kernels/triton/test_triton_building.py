@@ -249,6 +249,9 @@ def test_the_bench_launches_as_tritons_own_launcher_does(own_cache):
     build = ["gcc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", "libcuda.so.1"]
     subprocess.run([*build, here / "recording_driver.c"], check=True)
     environment = os.environ | {"TRITON_LIBCUDA_PATH": os.getcwd()}
+    Path("cc").write_text('#!/bin/sh\nexec gcc "$@" -O0')  # Triton's -O3 takes seconds.
+    Path("cc").chmod(0o700)
+    environment["CC"] = os.path.abspath("cc")
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     output = subprocess.check_output([sys.executable, here / "real_launcher.py"], env=environment)
     triton_s, ours = json.loads(output)
