@@ -32,7 +32,7 @@ class Use(BaseModel):
 
 
 class Sample(BaseModel):
-    """A pickled launch in `memory/`, and how many launches it stands for."""
+    """A launch's JSON in `memory/`, and how many launches it stands for."""
 
     content: Digest
     launches: Count = 0

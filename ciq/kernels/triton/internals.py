@@ -35,10 +35,11 @@ from triton.language import store as store
 from triton.runtime.autotuner import Autotuner as Autotuner
 from triton.runtime.autotuner import Config as Config
 from triton.runtime.autotuner import Heuristics as Heuristics
-from triton.runtime.jit import ConstexprFunction, create_function_from_signature
+from triton.runtime.jit import ConstexprFunction as ConstexprFunction
 from triton.runtime.jit import JITCallable as JITCallable
 from triton.runtime.jit import JITFunction as JITFunction
 from triton.runtime.jit import KernelInterface as KernelInterface
+from triton.runtime.jit import create_function_from_signature
 from triton.tools.tensor_descriptor import TensorDescriptor as TensorDescriptor
 
 from ciq.core.cleanup import temporary_folder

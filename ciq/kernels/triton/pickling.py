@@ -7,7 +7,7 @@ user's module nor torch, and a kernel may be defined in a script or a notebook.
 import ast
 import io
 import sys
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import cloudpickle
@@ -15,8 +15,6 @@ import cloudpickle
 from ciq.core.errors import CiqError, describe
 from ciq.kernels.triton.internals import JITCallable, portable_fields, restore
 from ciq.kernels.triton.reach import globals_of, is_tritons
-
-_IMPORTED = {*sys.stdlib_module_names, "numpy", "triton"}
 
 
 def dumps(value: Any) -> bytes:
@@ -31,19 +29,7 @@ def dumps(value: Any) -> bytes:
     return file.getvalue()
 
 
-def whole(value: Any) -> bytes:
-    """For a process that cannot import the user's modules: those that a kernel names go along."""
-    named: set[str] = set()
-    while True:  # A function that is reached late may name more of a module that went early.
-        pickler = _WithModules(file := io.BytesIO())
-        pickler.attributes |= named
-        pickler.dump(value)
-        if pickler.attributes == named:
-            return file.getvalue()
-        named = pickler.attributes
-
-
-class _Attributes:
+class Attributes:
     """Stands for an object that cannot be pickled, such as a `torch.finfo`, with the attributes
     that the source names. Any other use of it is an error, and never other code."""
 
@@ -60,7 +46,7 @@ class _Attributes:
 class Pickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO, protocol: int | None = None) -> None:
         super().__init__(file, protocol)
-        self.attributes: set[str] = set()
+        self._attributes: set[str] = set()
 
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, JITCallable):
@@ -70,7 +56,7 @@ class Pickler(cloudpickle.Pickler):
         if is_tritons(value) and getattr(home, own_name, None) is value:
             return getattr, (home, own_name)
         nodes = ast.walk(value.parse())
-        self.attributes |= {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        self._attributes |= {node.attr for node in nodes if isinstance(node, ast.Attribute)}
         state = portable_fields(value), globals_of(value), value.fn.__code__.co_filename
         return object.__new__, (type(value),), state, None, None, _restore
 
@@ -81,19 +67,10 @@ class Pickler(cloudpickle.Pickler):
         try:
             return value.__reduce_ex__(self.proto)
         except TypeError:
-            named = {n: getattr(value, n) for n in sorted(self.attributes) if hasattr(value, n)}
+            named = {n: getattr(value, n) for n in sorted(self._attributes) if hasattr(value, n)}
             if not named:
                 raise
-            return _Attributes, (named,)
-
-
-class _WithModules(Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        name = value.__name__ if isinstance(value, ModuleType) else "torch"
-        if name == "torch" or name.partition(".")[0] in _IMPORTED:
-            return super().reducer_override(value)
-        named = {n: held for n, held in vars(value).items() if n in self.attributes}
-        return ModuleType, (name,), named
+            return Attributes, (named,)
 
 
 def _restore(function: JITCallable, state: tuple[dict[str, Any], dict[str, Any], str]) -> None:

@@ -1,6 +1,7 @@
 """The Triton kernels of an unedited program: recording them, tuning them and swapping them in."""
 
 import atexit
+import json
 import os
 import runpy
 import subprocess
@@ -24,7 +25,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from triton.runtime import Autotuner, JITFunction
-from triton_support import TwinGpu, blocks, built, instructions, prepared, unscreened
+from triton_support import TwinGpu, blocks, built, instructions, language_of, prepared, unscreened
 
 import ciq
 from ciq.capture import startup
@@ -35,7 +36,7 @@ from ciq.capture.recorder import capture
 from ciq.core.errors import TrialError
 from ciq.core.space import Space
 from ciq.kernels.triton import inputs
-from ciq.kernels.triton.captured import tensors
+from ciq.kernels.triton.captured import plain, tensors
 from ciq.kernels.triton.captured.recording import Recorder
 from ciq.kernels.triton.captured.swap import Swap
 from ciq.kernels.triton.captured.swapping import Swapper
@@ -231,7 +232,6 @@ def test_a_kernel_of_inductors_keeps_its_specialisation_and_gets_other_blocks(dr
     found = choices(job)
     assert job.identity()["arguments"]["xnumel"] == "i32"  # Triton would know it divisible by 16.
     assert max(found["parameter@XBLOCK"]) <= 4096 and {128, 1024} < {*found["parameter@XBLOCK"]}
-    assert b"torch._inductor.runtime.triton_helpers" in job.builder.plan.variant.pickled
     assert job.measurer.measure(built(job, XBLOCK=1024)[1], False)["runtime"] > 0
 
     with swapping(job, {"value@xnumel": 4096}, XBLOCK=1024, num_warps=1) as tuned:
@@ -256,6 +256,74 @@ def test_what_cannot_be_saved_or_replayed_is_named_and_the_program_runs_on(drive
     monkeypatch.setenv("TRITON_F32_DEFAULT", "ieee")
     with pytest.raises(ciq.CiqError, match="TRITON_F32_DEFAULT is unset in the program, and ieee"):
         measuring(monkeypatch)
+
+
+def test_a_kernel_is_saved_as_json_and_builds_alike_without_its_modules(driver):
+    Path("helpers.py").write_text("""
+import triton, triton.language as tl
+LIMIT = tl.constexpr(float("-inf"))
+
+@triton.constexpr_function
+def plus(a, b=1):
+    return a + b
+
+@triton.constexpr_function
+def wider(n):
+    return plus(n)
+
+@triton.jit(noinline=False)
+def clipped(value, gain: tl.constexpr = 5):
+    return tl.maximum(value * gain, LIMIT, tl.PropagateNan.ALL)
+""")
+    Path("script.py").write_text("""
+import collections, helpers, torch, types, triton, triton.language as tl
+from triton.language import sigmoid
+from triton.language.extra import libdevice
+INFO, Pair = tl.constexpr(types.SimpleNamespace(max=2.5)), collections.namedtuple("Pair", "x step")
+
+def make(shift):
+    @triton.jit
+    def k(pair, y, n: tl.int64, F: tl.constexpr, TYPE: tl.constexpr, MODE: tl.constexpr = "a"):
+        at = tl.arange(0, helpers.wider(63))
+        value = F(sigmoid(tl.load(pair.x + at * pair.step, at < n))) + shift
+        if MODE == "a":
+            tl.store(y + at, libdevice.tanh(value).to(TYPE) + INFO.value.max)
+    return k
+
+x, y = torch.ones(256), torch.ones(64)
+make(tl.constexpr(3))[(1,)](Pair(x, 2), y, 50, helpers.clipped, tl.float16)
+""")
+    with capturing(driver), pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(".")
+        runpy.run_path("script.py")
+    del sys.modules["helpers"]
+    Path("helpers.py").unlink()
+    job = prepared(workload := ciq.CapturedKernel("captured"))
+    own, rebuilt = workload.description.source.cubin, built(job, {"<rebuilt>": 1})[1].artifact.cubin
+    assert instructions(own, "k") == instructions(rebuilt, "k")
+    assert [each.label for each in language_of(job).outline.accesses] == [
+        "script.py:11",
+        "script.py:13",
+    ]
+
+
+constants = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.integers(), inner),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=50)
+@given(constants)
+def test_a_saved_constant_keeps_its_type_and_its_value(value):
+    assert repr(plain.loads(plain.dumps(value, []), [])) == repr(value)
+
+
+@pytest.mark.parametrize("value", [["library", "os", "system"], ["call", "print"], {"a": 1}])
+def test_a_saved_launch_names_only_known_kinds_and_libraries(value):
+    with pytest.raises(ciq.CiqError, match="is no value of a kernel's"):
+        plain.loads(json.dumps({"value": value, "table": []}), [])
 
 
 views = st.tuples(

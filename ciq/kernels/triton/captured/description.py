@@ -1,7 +1,6 @@
 """A captured Triton kernel, with the launches that its program made."""
 
 import math
-import pickle
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,14 +13,14 @@ from ciq.capture.store import Store
 from ciq.controls.hints import NO_ALIAS
 from ciq.controls.keys import parameter_settings
 from ciq.core.architectures import capability
-from ciq.core.errors import CiqError, describe
+from ciq.core.errors import CiqError
 from ciq.core.space import Constraint, Genes, Space, spelling
 from ciq.kernels.description import Description, Parameters, Plan
 from ciq.kernels.triton import autotune, constants, inputs, internals, pickling, stages, versions
 from ciq.kernels.triton.call import require_supported
 from ciq.kernels.triton.captured.case import SavedCase
 from ciq.kernels.triton.captured.forms import Form, Source
-from ciq.kernels.triton.captured.recording import Saved
+from ciq.kernels.triton.captured.saved import Saved
 from ciq.kernels.triton.description import set_scratch_aside, signature_of
 from ciq.kernels.triton.language import Handle, TritonLanguage
 from ciq.kernels.triton.launches import launch_of
@@ -52,7 +51,8 @@ class CapturedTritonDescription(Description):
         super().__post_init__()
         self._record = triton.read(self.capture.folder, self.kernel.triton or "")
         self._memory = self.capture.folder / triton.FOLDER / triton.MEMORY
-        self.saved = self.saved or [self._load(sample) for sample in self._record.samples]
+        store = Store(self._memory)
+        self.saved = self.saved or [Saved.get(store, each.content) for each in self._record.samples]
         self._forms = self._common_forms()
         self.params = self._choices()
         self._plans: dict[str, Plan] = {}
@@ -143,16 +143,6 @@ class CapturedTritonDescription(Description):
 
     def suggested(self, space: Space, notes: list[str]) -> tuple[Genes, ...]:
         return tuple(genes for genes in self.authors(space) or () if genes != space.default)
-
-    def _load(self, sample: triton.Sample) -> Saved:
-        content = Store(self._memory).get(sample.content)
-        try:
-            return pickle.loads(content)
-        except Exception as error:
-            raise CiqError(
-                f"a launch of {self.kernel.name} cannot be loaded ({describe(error)}); "
-                "run ciq in the program's Python environment"
-            ) from None
 
     def _common_forms(self) -> list[tuple[Parameters, list[Form]]]:
         """The parameters of each form that every saved launch has, with each launch's form."""

@@ -16,24 +16,14 @@ from typing import Any
 from ciq.capture import triton
 from ciq.capture.store import Store, write_private
 from ciq.core.errors import CiqError, describe
-from ciq.kernels.triton import internals, pickling
+from ciq.kernels.triton import internals
 from ciq.kernels.triton.captured import jit
-from ciq.kernels.triton.captured.forms import Grid, Seen, Source
+from ciq.kernels.triton.captured.forms import Grid, Seen
 
 _PER_KERNEL = 4
 _SPACING = 8  # From the third on, a saved launch comes this many times later than the last.
 _MOST_SHAPES = 4096
 _SECONDS = 60.0
-
-
-@dataclass(frozen=True)
-class Saved:
-    """`arguments` has a `tensors.Place` for each tensor. The rest names their regions' contents."""
-
-    source: Source
-    arguments: dict[str, Any]
-    before: list[str]
-    after: list[str]
 
 
 @dataclass
@@ -115,7 +105,7 @@ class Recorder:
         """The launch is made whatever fails here, and its own errors are the program's."""
         before = None
         with self._trying(kernel):
-            from ciq.kernels.triton.captured import tensors
+            from ciq.kernels.triton.captured import saved, tensors
 
             if tensors.is_capturing():
                 kernel.record.obstacle = "it was launched only into a graph"
@@ -130,8 +120,8 @@ class Recorder:
         if before is not None:
             with self._trying(kernel):
                 after = list(map(self._store.put, regions.read()))
-                saved = pickling.whole(Saved(source, regions.arguments, before, after))
-                kernel.shapes[shape] = triton.Sample(content=self._store.put(saved))
+                whole = saved.Saved(source, regions.arguments, before, after)
+                kernel.shapes[shape] = triton.Sample(content=whole.put(self._store))
                 kernel.record.samples.append(kernel.shapes[shape])
                 count = len(kernel.shapes)
                 later = _SPACING * (count > 1) * kernel.launches
