@@ -87,7 +87,7 @@ def tune_program(command: list[str], database: Path | None, request: Request) ->
     elif left <= _STARTING:
         raise CiqError(
             f"--time-limit leaves no time to search, since the program takes {first.seconds:.3g} s "
-            "and is run 10 times or more; the same command with "
+            "and is run 9 times or more; the same command with "
             f"{request.time_limit - left + 60:.0f} or more goes on from the capture"
         )
     (out / PROGRAM).unlink(missing_ok=True)

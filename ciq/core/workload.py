@@ -131,6 +131,10 @@ class Job(ABC):
         further settings with which it runs that code for the workload's own."""
         return {}
 
+    @property
+    def has_form_for_a_build(self) -> bool:
+        return False
+
     def for_a_build(self, config: Config, build: Build) -> Config:
         """If a configuration is searched in a form that no build can ship, the nearest that can."""
         return {}

@@ -61,7 +61,7 @@ def share_out(
     ranked = sorted(zip(savings, tunable, strict=True), key=lambda pair: -pair[0])
     chosen = ranked[:1]
     room = (machine.gpu_bytes or math.inf) - _footprint(capture, ranked[0][1])
-    for saving, kernel in ranked[1 : top or max(2, cores * 5 // 4)]:
+    for saving, kernel in ranked[1 : top or max(2, cores * 3 // 4)]:
         covered = sum(each for each, _ in chosen) >= _ENOUGH * sum(savings)
         cold, size = (
             (kernel.seconds or 0) < _LEAST_SHARE * capture.seconds,

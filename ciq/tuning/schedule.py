@@ -13,6 +13,8 @@ from ciq.tuning.rounds import ROUNDS, build_rounds
 # The front is then shrunk, and checked off its guards. That needs new builds, and a few readings.
 _ROUNDS_SHARE = 0.8
 _LAST_BUILDS = 2
+# So does the form for a build. Its code is twice as long, and shrinking takes a part of its time.
+_FORM_BUILDS, _FORM_READINGS = 6, 20
 
 _ACF_SECONDS = 2.0
 _PLOT_SECONDS = 0.5  # On a core of its own.
@@ -35,19 +37,29 @@ def confirming_seconds(job: Job, costs: Costs, finalists: int) -> float:
     contenders = finalists + 1
     builds = contenders * build_rounds(job) if job.built_objectives else 0
     building = math.ceil(builds / costs.workers) * costs.build
-    reading = costs.reading and max(_CAREFUL * costs.reading, _LEAST_READING)
-    measuring = costs.set_up + contenders * ROUNDS * reading
+    measuring = costs.set_up + contenders * ROUNDS * _careful_reading(costs)
     shrinking = math.ceil(finalists * _SHRINKING_BUILDS / costs.workers) * costs.build
     rounds = max(building, measuring) + shrinking * bool(job.paced)
-    return rounds / _ROUNDS_SHARE + _last_builds(costs)
+    return rounds / _ROUNDS_SHARE + _last_builds(costs) + form_seconds(job, costs)
 
 
-def end_of_rounds(pipeline: Pipeline) -> float:
-    """When the rounds must end, to leave time for the work on the front."""
+def form_seconds(job: Job, costs: Costs) -> float:
+    """For confirming the best point in the form that a build ships, if that is another."""
+    if not job.has_form_for_a_build:
+        return 0.0
+    return _FORM_BUILDS * costs.build + _FORM_READINGS * _careful_reading(costs)
+
+
+def _careful_reading(costs: Costs) -> float:
+    return costs.reading and max(_CAREFUL * costs.reading, _LEAST_READING)
+
+
+def end_of_rounds(pipeline: Pipeline, kept: float = 0.0) -> float:
+    """When the rounds must end, to leave time for the work on the front, and `kept` seconds."""
     if pipeline.limit == math.inf:
         return math.inf
     now = time.monotonic()
-    return now + _ROUNDS_SHARE * (pipeline.limit - now - _last_builds(pipeline.costs()))
+    return now + _ROUNDS_SHARE * (pipeline.limit - kept - now - _last_builds(pipeline.costs()))
 
 
 def _last_builds(costs: Costs) -> float:

@@ -4,11 +4,16 @@ Each kind lays out three buffers of 100 floats: an input, an output, and one cha
 """
 
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import pytest
 
 import ciq
+from ciq.capture import format
+from ciq.capture.outputs import Output
+from ciq.capture.restored import RestoredMemory
+from ciq.capture.store import name_of
 from ciq.measure import hardware
 from ciq.measure.arena import Arena
 from ciq.measure.arguments import Arguments, Signature, as_bytes
@@ -18,6 +23,7 @@ from ciq.ptx.entry import Slot
 
 X = np.arange(100, dtype=np.float32)
 LAUNCH = Launch((2, 1, 1), (32, 1, 1), 16, cooperative=True)
+FREE_ADDRESSES = count(0x7000 << 32, 1 << 30)
 
 
 def arrays(device, copies):
@@ -26,7 +32,28 @@ def arrays(device, copies):
     return Arena(device, Arguments(values, signature), copies)
 
 
-@pytest.fixture(params=[(arrays, 1), (arrays, 4)], ids=lambda p: f"{p[0].__name__}-{p[1]}")
+def captured(device, copies):
+    """Its output held the tests' poison before the launch."""
+    chunks = {name_of(data): data for data in (X.tobytes(), b"\x7e" * X.nbytes, (-X).tobytes())}
+    x, empty, negated = chunks
+    start = next(FREE_ADDRESSES)
+    states = enumerate([(x, x), (empty, x), (negated, x)])
+    buffers = [
+        format.Memory(address=start + 512 * at, size=X.nbytes, before=[before], after=[after])
+        for at, (before, after) in states
+    ]
+    launch = format.SavedLaunch.model_construct(buffers=buffers, variables={})
+    outputs = {start + 512: Output("y", False, "float32"), start + 1024: Output("z", True, "")}
+    parameters = tuple(each.address.to_bytes(8, "little") for each in buffers)
+    device.map(launch.spans)
+    memory = RestoredMemory(device, launch, parameters, outputs, chunks.get)
+    memory.attach()
+    return memory
+
+
+@pytest.fixture(
+    params=[(arrays, 1), (arrays, 4), (captured, 1)], ids=lambda p: f"{p[0].__name__}-{p[1]}"
+)
 def memory(request, gpu):
     kind, copies = request.param
     made = kind(hardware.find_gpu().open(), copies)
@@ -75,6 +102,7 @@ def test_restoring_works_in_a_graph_and_leaves_the_outputs(memory):
 
 
 def test_poison_covers_only_what_a_launch_must_fill(memory):
+    overwrite(memory, 1, 0)
     memory.poison(0, 0x7E)
     assert contents(memory, 0)[1] == b"\x7e" * X.nbytes
     assert is_original(memory, 0) and not memory.trespass(0)

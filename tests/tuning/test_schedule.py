@@ -21,6 +21,7 @@ JOB = SimpleNamespace(
     built_objectives=frozenset(),
     paced=frozenset(),
     needs_default=True,
+    has_form_for_a_build=False,
     off_guard=lambda config: {},
 )
 SPACE = Space((parameter("x", range(10000)),))
@@ -101,6 +102,13 @@ def test_a_long_limit_keeps_only_what_the_whole_confirmation_needs(monkeypatch):
     outcome = bench.tune()
     assert [len(finalist.readings["cost"]) for finalist in outcome.finalists] == [8] * 7
     assert bench.searched > 570
+
+
+@pytest.mark.parametrize("limit", [12, 35, 120])
+def test_time_is_left_for_the_form_that_a_build_ships(monkeypatch, limit):
+    monkeypatch.setattr(JOB, "has_form_for_a_build", True)
+    bench = Bench(monkeypatch, limit, 0.1, 0.2)
+    assert bench.tune().front and bench.now + 14 * 0.2 <= limit
 
 
 def test_a_short_limit_gives_up_finalists_before_rounds(monkeypatch):

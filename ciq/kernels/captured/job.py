@@ -45,10 +45,14 @@ class CapturedJob(KernelJob):
             return packed | {PLAN: replace(packed[PLAN], block=None)}
         return packed | {PLAN: replace(packed[PLAN], is_original=not config)}
 
+    @property
+    def has_form_for_a_build(self) -> bool:
+        return self._kernel.is_swapped and self._language.serves_a_build
+
     def for_a_build(self, config: Config, build: Build) -> Config:
         """A build has no host to test a launch. So the kernel keeps its general body, takes any
         block that the original took, and leaves its file's other kernels alone."""
-        if not (config and self._kernel.is_swapped and self._language.serves_a_build):
+        if not (config and self.has_form_for_a_build):
             return {}
         kinds, shared = families.kinds_in(config), self._language.has_neighbours()
         unfit = {n for n, k in kinds.items() if k.binds_block or (k.whole_module and shared)}
