@@ -25,7 +25,11 @@ def workload(rules=RULES):
     return Here(lambda config: sum(config.values()), SPACE, constraints=rules)
 
 
-@pytest.mark.parametrize("algorithm", ["random", "nsga2", "surrogate", "tpe", DE(20)], ids=str)
+@pytest.mark.parametrize(
+    "algorithm",
+    ["random", "nsga2", "surrogate", "tpe", DE(20)],
+    ids=lambda each: each if isinstance(each, str) else type(each).__name__,
+)
 def test_no_trial_varies_what_does_not_matter(algorithm, monkeypatch):
     monkeypatch.setattr("ciq.search.algorithms.STALLED", 10)
     tried = [trial.genes for trial in search(workload(), algorithm, 30)]
