@@ -32,9 +32,10 @@ class Use(BaseModel):
 
 
 class Sample(BaseModel):
-    """A launch's JSON in `memory/`, and how many launches it stands for."""
+    """A launch's JSON in `memory/`, the bytes of its tensors, and how many it stands for."""
 
     content: Digest
+    size: Count
     launches: Count = 0
 
 

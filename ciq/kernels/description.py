@@ -65,6 +65,9 @@ class Description(ABC):
     least_limit: float = 2.0
     """The CPU seconds that a compiler may take for a candidate, however quick the default is."""
 
+    screening: float = math.inf
+    """The seconds of all workers together that leaving out idle controls may take."""
+
     is_cuda = True
 
     def __post_init__(self) -> None:

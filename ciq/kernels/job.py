@@ -1,7 +1,6 @@
 """A kernel, compiled once by default and ready to be searched."""
 
 import copy
-import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -36,6 +35,7 @@ from ciq.toolchain.ptxas import Compiled
 ON_THE_GPU = ("runtime", "energy")
 BY_COMPILING = ("compile_time", "spill_bytes", "registers", "code_bytes")
 
+_BUILDS_TO_SCREEN = 2  # For each control.
 _SLOWEST_COMPILE = 4  # Times the default's CPU time, so that no candidate stalls a generation.
 
 
@@ -212,7 +212,8 @@ class KernelJob(Job):
         return set()
 
     def _most_screened(self) -> float:
-        return math.inf
+        seconds = max(self._default.values["compile_time"], 1e-3)
+        return self._kernel.screening / (_BUILDS_TO_SCREEN * seconds)
 
     def _survey(self) -> Survey:
         kernel, language, builder = self._kernel, self._language, self.builder

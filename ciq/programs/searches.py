@@ -38,7 +38,7 @@ class Searches:
 
     def run(self, share: Share, turns: Path | None) -> None:
         workload = CapturedKernel(self.capture, share.place, **self.kernel).changed(turns=turns)
-        if self.limit and workload.description.is_cuda:
+        if self.limit:
             workload = workload.changed(screening=_SCREENING_SHARE * self.limit * share.workers)
         settings = {**self.search, "workers": share.workers, "progress": turns is None}
         tune(workload, out=self.out / share.folder, **settings)

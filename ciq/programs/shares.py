@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
+from ciq.capture import triton
 from ciq.capture.folder import Capture
 from ciq.capture.format import Kernel
 from ciq.core.errors import CiqError
@@ -93,7 +94,7 @@ def _headroom(
         entry = modules(kernel.code.ptx).entries.get(kernel.name)
         if entry and any(opcode in entry.body for opcode in _HAND_SCHEDULED):
             return least
-    if not (machine.peak_rate and kernel.seconds and kernel.samples):
+    if not (machine.peak_rate and kernel.seconds):
         return most
     busy = _sizes(capture, kernel)[0] / machine.peak_rate / (kernel.seconds / kernel.launches)
     return most if busy > 1 else min(max(1 - busy, least), most)
@@ -105,4 +106,6 @@ def _footprint(capture: Capture, kernel: Kernel) -> float:
 
 
 def _sizes(capture: Capture, kernel: Kernel) -> list[int]:
+    if kernel.triton:
+        return [sample.size for sample in triton.read(capture.folder, kernel.triton).samples]
     return [sum(each.size for each in capture.launch(s).buffers) for s in kernel.samples]

@@ -112,7 +112,7 @@ def test_only_lines_that_the_original_repeats_count_as_changed():
 def capture_of(seconds, sizes):
     usual = {"launches": 1, "tunable_from": "ptx", "code": None}
     kernels = [
-        SimpleNamespace(name=f"k{at}", seconds=s, samples=[size], **usual)
+        SimpleNamespace(name=f"k{at}", seconds=s, samples=[size], triton=None, **usual)
         for at, (s, size) in enumerate(zip(seconds, sizes, strict=True))
     ]
 

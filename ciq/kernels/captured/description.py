@@ -1,6 +1,5 @@
 """A captured kernel, with the launches that its program made."""
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,8 +36,6 @@ class CapturedDescription(Description):
     kernel: Kernel
     turns: Path | None = None
     """The lock by which several searches share the GPU."""
-    screening: float = math.inf
-    """The seconds of all workers together that leaving out idle controls may take."""
     saved: list[tuple[Sample, SavedLaunch]] = field(default_factory=list)
     layouts: list[Member] = field(default_factory=list)
 

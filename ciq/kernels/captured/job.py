@@ -28,8 +28,6 @@ from ciq.ptx import body
 _REBUILT = "<rebuilt>"  # Screening compares its builds with the rebuilt default.
 _FOR_A_BUILD = "<for a build>"
 
-_BUILDS_TO_SCREEN = 2  # For each control.
-
 
 class CapturedJob(KernelJob):
     _kernel: CapturedDescription
@@ -81,9 +79,6 @@ class CapturedJob(KernelJob):
     def _pointless(self) -> set[str]:
         """It can keep arrays out of registers, and so make a launch hundreds of times slower."""
         return set() if "compile_time" in self.built_objectives else {"fast_compile"}
-
-    def _most_screened(self) -> float:
-        return self._kernel.screening / (_BUILDS_TO_SCREEN * self._default.values["compile_time"])
 
     def _survey(self) -> Survey:
         return replace(super()._survey(), unnamed=self._kernel.unnamed())

@@ -41,6 +41,7 @@ from ciq.kernels.triton.captured.recording import Recorder
 from ciq.kernels.triton.captured.swap import Swap
 from ciq.kernels.triton.captured.swapping import Swapper
 from ciq.measure import hardware
+from ciq.programs.shares import Machine, share_out
 from ciq.shipping.run import environment
 
 driver, own_cache = triton_fixtures.driver, triton_fixtures.own_cache
@@ -137,6 +138,9 @@ def test_a_plain_kernel_is_tuned_on_its_own_tensors_and_swapped(driver, monkeypa
     (listed,) = Capture(Path("captured")).kernels
     assert (listed.tunable_from, listed.launches) == ("triton", 4)
     assert sum(file.stat().st_size for file in Path("captured/triton/memory").iterdir()) < 1 << 17
+
+    assert records.read(Path("captured"), listed.triton).samples[0].size == x.nbytes + y.nbytes
+    assert share_out(Capture(Path("captured")), Machine(2, 3e12), None, None)[0].of_time == 1
 
     job = measuring(monkeypatch, families=["launch"])
     assert choices(job) == {

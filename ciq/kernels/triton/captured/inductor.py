@@ -26,6 +26,7 @@ from ciq.kernels.triton.captured.forms import Form, Grid, Observer, Seen, Source
 from ciq.kernels.triton.internals import ASTSource
 
 _RESIZED = ("POINTWISE", "REDUCTION", "PERSISTENT_REDUCTION")
+_AS_GIVEN = ("TEMPLATE", "USER_AUTOTUNE", "FIXED")
 _PLAIN_GRIDS = ("Grid1D", "Grid2D", "Grid3D", "Grid2DWithYZOverflow")
 _BLOCKS = ("XBLOCK", "YBLOCK", "ZBLOCK", "R0_BLOCK", "R1_BLOCK")
 _DOUBLINGS = 3
@@ -63,7 +64,7 @@ def divert(
     """Launch what `kernel` makes of a source, under these parameters, wherever a call passes the
     test that `guard` makes for its names. Inductor then times no config."""
     own = tuner.launchers[0]
-    config = _with(own.config, parameters)
+    config = _with(own.config, parameters)  # The grid may rest on any of them.
     config.found_by_coordesc = config.found_by_combo_autotune = True
     facts = tuner._create_compile_meta(config)
     binary = kernel(
@@ -108,8 +109,9 @@ def observe(observer: Observer) -> None:
 
 def _is_settled(tuner: Any) -> bool:
     """Whether its next launch runs its one launcher, and does not first look for a better."""
-    descends = tuner.inductor_meta.get("coordinate_descent_tuning")
-    descends = descends and tuner.heuristic_type.name in _RESIZED and not tuner.deterministic_mode
+    kind, descends = tuner.heuristic_type.name, tuner.inductor_meta.get("coordinate_descent_tuning")
+    if kind in _AS_GIVEN or (tuner.deterministic_mode and kind != "POINTWISE"):
+        descends = False
     found = (getattr(each.config, "found_by_coordesc", False) for each in tuner.launchers)
     return len(tuner.launchers) == 1 and (not descends or all(found))
 
@@ -149,16 +151,16 @@ def _resized(tuner: Any, config: Any) -> Iterator[Any]:
     own = {name: size for name, size in config.kwargs.items() if name in _BLOCKS}
     near = [[n, *descent.get_neighbour_values(name, n, _DOUBLINGS)] for name, n in own.items()]
     for sizes in itertools.islice(itertools.product(*near), 1, None):
-        other = _with(config, dict(zip(own, sizes, strict=True)))
+        other = _with(config, config.kwargs | dict(zip(own, sizes, strict=True)))
         if math.prod(sizes) <= _LARGEST_TILE and descent.is_valid_config(other):
             yield other
 
 
 def _with(config: Any, parameters: dict[str, Any]) -> Any:
     other = copy.copy(config)
-    other.kwargs = {name: parameters.get(name, value) for name, value in config.kwargs.items()}
-    other.num_warps = parameters.get("num_warps", config.num_warps)
-    other.num_stages = parameters.get("num_stages", config.num_stages)
+    other.kwargs = dict(parameters)
+    other.num_warps = other.kwargs.pop("num_warps", config.num_warps)
+    other.num_stages = other.kwargs.pop("num_stages", config.num_stages)
     return other
 
 

@@ -70,7 +70,7 @@ class CapturedTritonJob(KernelJob):
             grids=[list(launch.grid) for launch in packed[PLAN].launches if self._waits],
             autotune_keys=sorted(filter(None, keys)),
             config=form.config,
-            parameters=form.parameters | parameters if kernel.source.by_inductor else {},
+            parameters=form.parameters if kernel.source.by_inductor else {},
             metadata=language.lowered.metadata,
             cubin=compiled.cubin,
         )

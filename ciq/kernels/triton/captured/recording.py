@@ -121,7 +121,9 @@ class Recorder:
             with self._trying(kernel):
                 after = list(map(self._store.put, regions.read()))
                 whole = saved.Saved(source, regions.arguments, before, after)
-                kernel.shapes[shape] = triton.Sample(content=whole.put(self._store))
+                kernel.shapes[shape] = triton.Sample(
+                    content=whole.put(self._store), size=regions.size
+                )
                 kernel.record.samples.append(kernel.shapes[shape])
                 count = len(kernel.shapes)
                 later = _SPACING * (count > 1) * kernel.launches

@@ -18,7 +18,8 @@ class Swap:
     """It replaces the kernel whose identity is `original`, where the integer arguments have their
     `values` or are `multiples`, and the grid is one of `grids`, if there are any.
 
-    An autotuner takes `config` for each of `autotune_keys`, and Inductor takes `parameters`.
+    An autotuner takes `config` for each of `autotune_keys`, and Inductor makes its grid from
+    `parameters`.
     """
 
     name: str
