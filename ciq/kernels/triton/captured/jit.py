@@ -5,6 +5,7 @@ hash, under which Triton would take its binary from the cache.
 """
 
 import copy
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -100,10 +101,23 @@ def _setting(name: str, value: Any) -> Iterator[None]:
         setattr(_state, name, before)
 
 
+def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """After a graph break, Dynamo compiles whatever a launch calls, and would lose `_state`."""
+    disabled: list[Any] = []
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not disabled and "torch._dynamo" in sys.modules:
+            disabled.append(sys.modules["torch"].compiler.disable(function))
+        return (disabled[0] if disabled else function)(*args, **kwargs)
+
+    return call
+
+
 def observe(observer: Observer) -> None:
     """Show it every launch but those with which autotune times its configs."""
     run, bench = Autotuner.run, Autotuner._bench
 
+    @_untraced
     def tuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
         with _setting("tuning", (tuner, args, kwargs)):
             return run(tuner, *args, **kwargs)
@@ -112,6 +126,7 @@ def observe(observer: Observer) -> None:
         with _setting("timing", True):
             return bench(tuner, *args, **kwargs)
 
+    @_untraced
     def launch(kernel: Any, options: Any, own: Run, call: Sequence[Any]) -> Any:
         if _state.dry is not None:
             return _state.dry.append((kernel, options, call))
