@@ -92,10 +92,13 @@ def cubins(image: bytes, arch: str) -> dict[str, list[bytes]]:
     return found
 
 
-def kernel_text(cubins: list[bytes], name: str) -> bytes | None:
-    """The bytes of a kernel's instructions, which are compared and never decoded."""
-    sections = (ELFFile(io.BytesIO(each)).get_section_by_name(f".text.{name}") for each in cubins)
-    return next((section.data() for section in sections if section), None)
+def kernel_text(cubins: list[bytes], name: str) -> dict[str, bytes]:
+    """A kernel's instructions and the literals beside them, which are compared and never decoded.
+    Empty if no cubin has the kernel."""
+    owned = re.compile(rf"\.(text|nv\.constant[1-9])\.{re.escape(name)}")
+    files = (ELFFile(io.BytesIO(each)).iter_sections() for each in cubins)
+    found = ({s.name: s.data() for s in file if owned.fullmatch(s.name)} for file in files)
+    return next(filter(None, found), {})
 
 
 def _cubin_variables(cubin: bytes) -> list[str]:

@@ -3,7 +3,8 @@
 import os
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ from ciq.programs.searches import Searched, Searches, search_all
 from ciq.programs.shares import Machine, share_out
 from ciq.runs.directory import new_folder
 from ciq.runs.record import RECORD
-from ciq.shipping.run import PROGRAM, environment, swaps_in
+from ciq.shipping.run import environment, swaps_in
 
 _SECONDS = 280.0
 _LEAST_SEARCH = 90.0  # Unless the user has set a limit.
@@ -56,6 +57,16 @@ class Request:
         positive_number("--time-limit", 1 if self.time_limit is None else self.time_limit)
 
 
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        _say("Stopped. The same command resumes.")
+        raise typer.Exit(130) from None
+
+
+@_resumable()
 def tune_capture(folder: Path, request: Request) -> None:
     capture = Capture(folder)
     out = request.out or new_folder(folder.absolute().name)
@@ -66,6 +77,7 @@ def tune_capture(folder: Path, request: Request) -> None:
     _finish(out, capture.index.command, searched)
 
 
+@_resumable()
 def tune_program(command: list[str], database: Path | None, request: Request) -> None:
     end = time.monotonic() + (request.time_limit or _SECONDS)
     try:
@@ -73,9 +85,9 @@ def tune_program(command: list[str], database: Path | None, request: Request) ->
     except CiqError as error:
         raise CiqError(f"tuning a program needs a GPU, and {error}") from None
     out = request.out or new_folder(Path(command[0]).name)
-    launcher = whole.prepare(command, out)
+    launcher = whole.prepare(command, out, database)
     _say(f"Capturing {shlex.join(command)}; its output goes to {out / whole.OUTPUTS}")
-    capture, first = whole.capture(command, out, launcher, database, request.named is not None)
+    capture, first = whole.capture(command, out, launcher, request.named is not None)
     print_kernels(capture, check=False)
     least, planned = (
         comparison.seconds_needed(first, n) for n in (comparison.LEAST_ROUNDS, _PLANNED_ROUNDS)
@@ -90,10 +102,9 @@ def tune_program(command: list[str], database: Path | None, request: Request) ->
             "and is run 9 times or more; the same command with "
             f"{request.time_limit - left + 60:.0f} or more goes on from the capture"
         )
-    (out / PROGRAM).unlink(missing_ok=True)
     searched = _search(capture, out, replace(request, time_limit=left))
     _say("Running the program with and without the winners")
-    report = whole.judge(command, out, launcher, first, searched, end)
+    report = whole.judge(out, launcher, first, searched, end)
     _print_kernels(searched, report)
     _print_program(report)
     _finish(out, command, searched)
@@ -112,13 +123,7 @@ def _search(capture: Capture, out: Path, request: Request) -> list[Searched]:
     _say(
         f"Tuning {len(shares)} of {len(capture.kernels)} kernels, with {covered:.0%} of their time"
     )
-    try:
-        return search_all(
-            searches, shares, lambda each: _say(f"{each.share.folder}: {_result(each)}")
-        )
-    except KeyboardInterrupt:
-        _say("Stopped. The same command resumes.")
-        raise typer.Exit(130) from None
+    return search_all(searches, shares, lambda each: _say(f"{each.share.folder}: {_result(each)}"))
 
 
 def _finish(out: Path, command: Sequence[str], searched: Sequence[Searched]) -> None:
@@ -129,6 +134,10 @@ def _finish(out: Path, command: Sequence[str], searched: Sequence[Searched]) -> 
     finalists = ((e.share.folder, f) for e in searched if e.record for f in e.record.finalists)
     if acfs := [f"  {out / name / f.build_acf}" for name, f in finalists if f.build_acf]:
         typer.echo("\n".join(["For ciq nvcc:", *acfs]))
+    notes = ((e.share.folder, note) for e in searched if e.record for note in e.record.notes)
+    for name, note in notes:
+        if "ciq nvcc" in note and not note.startswith("the ACF"):
+            typer.echo(f"{name}: {note}")
     if swaps := swaps_in([out], lambda reason: None):
         words = ["ciq", "run", f"--apply-controls={out}", "--", *command]
         typer.echo(f"To run it tuned:\n  {shlex.join(words)}\nor, without Python, set:")
@@ -148,8 +157,9 @@ def _print_kernels(searched: Sequence[Searched], report: whole.Report | None) ->
         cells = [share.folder, f"{share.of_time:.1%}", origin, _result(each)]
         if report:
             ratio = report.in_program.get(share.folder)
-            left_out = ", left out" * (share.folder in report.left_out)
-            cells.append(f"{1 / ratio:.2f}{left_out}" if ratio else "")
+            reason = report.left_out.get(share.folder)
+            parts = ratio and f"{1 / ratio:.2f}", reason and f"left out: {reason}"
+            cells.append(", ".join(part for part in parts if part))
         table.add_row(*map(Text, cells))
     output(table)
 
@@ -171,10 +181,10 @@ def _print_program(report: whole.Report) -> None:
     for before, after in report.changed_lines:
         warn(f"the tuned program prints {after[:200]!r}, where the original has {before[:200]!r}")
     if report.changed_lines:
-        warn("if that is a result and not a time, its rounding has changed; --exact forbids that")
+        warn("if that is a result and not a time, check it; rounding may differ, but for --exact")
     else:
         but = f", but for {report.varying_lines} lines that vary between the original's runs too"
-        typer.echo(f"Its output is the same{but * bool(report.varying_lines)}.")
+        typer.echo(f"Its standard output is the same{but * bool(report.varying_lines)}.")
 
 
 def _result(searched: Searched) -> str:

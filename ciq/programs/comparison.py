@@ -56,8 +56,11 @@ def seconds_needed(first: Ran, rounds: int) -> float:
     return rounds * a_round + (2 * _choosing_rounds(first) - 1) * first.seconds
 
 
-def in_program(launcher: Launcher, swapping: Mapping[str, str], first: Ran) -> dict[str, float]:
-    """Each kernel's time with the swaps over its time without. These runs only choose the swaps."""
+def in_program(
+    launcher: Launcher, swapping: Mapping[str, str], first: Ran
+) -> tuple[dict[str, float], Ran]:
+    """Each kernel's time with the swaps over its time without, and one of the tuned runs. These
+    runs only choose the swaps."""
     before, after = [first], [launcher.timed("choosing-tuned", swapping)]
     for _ in range(1, _choosing_rounds(first)):
         before.append(launcher.timed("choosing-original", {}))
@@ -67,7 +70,7 @@ def in_program(launcher: Launcher, swapping: Mapping[str, str], first: Ran) -> d
         return min(ran.kernels.get(name, 0.0) for ran in runs)
 
     timed = (name for name in first.kernels if least(before, name) and least(after, name))
-    return {name: least(after, name) / least(before, name) for name in timed}
+    return {name: least(after, name) / least(before, name) for name in timed}, after[0]
 
 
 def compare(

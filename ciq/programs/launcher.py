@@ -1,6 +1,7 @@
 """Running the user's program again and again, with its output in files."""
 
 import os
+import re
 import stat
 import subprocess
 import time
@@ -34,19 +35,28 @@ class Ran:
     kernels: dict[str, float] = field(default_factory=dict)
     launches: int = 0
 
+    def why_not_swapped(self, symbol: str) -> str | None:
+        """What the swap library said at exit, if no process has swapped the kernel."""
+        said = self.output.with_suffix(".err").read_text(errors="replace")
+        lines = re.findall(rf"ciq: {re.escape(symbol)}: ((?:not )?swapped.*)", said)
+        return lines[0] if lines and all(line.startswith("not") for line in lines) else None
+
 
 class Launcher:
     """Each run reads the standard input from its start if that is a file, and else gets none."""
 
     def __init__(self, command: Sequence[str], folder: Path) -> None:
         self._command, self._folder = command, folder
+        self.most_seconds: float | None = None
         self._counts: dict[str, int] = defaultdict(int)
 
     def run(self, label: str, variables: Mapping[str, str]) -> Ran:
         with self.streams(label) as (streams, output):
             start = time.perf_counter()
-            status = run_program(self._command, variables, streams)
+            status = run_program(self._command, variables, streams, self.most_seconds)
             seconds = time.perf_counter() - start
+        if status and self.most_seconds and seconds >= self.most_seconds:
+            raise ProgramError(f"{self._command[0]} was killed after {seconds:.0f} s; see {output}")
         self.require_success(status, output)
         return Ran(seconds, output)
 

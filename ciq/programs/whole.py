@@ -1,8 +1,10 @@
 """The first and the last step of tuning a whole program: capturing it, and judging its swaps."""
 
 import os
+import shlex
 import shutil
 from collections.abc import Sequence
+from hashlib import file_digest
 from pathlib import Path
 from typing import Literal
 
@@ -14,10 +16,11 @@ from ciq.capture.folder import INDEX, Capture
 from ciq.capture.format import Text
 from ciq.capture.store import make_private_folder
 from ciq.core.errors import CiqError
-from ciq.core.files import trying_to, write_whole
+from ciq.core.files import read_versioned, trying_to, write_whole
 from ciq.programs import comparison
 from ciq.programs.launcher import Launcher, ProgramError, Ran
 from ciq.programs.searches import Searched
+from ciq.runs.record import RECORD
 from ciq.shipping.run import PROGRAM, environment, swaps_in
 from ciq.toolchain import compile_commands
 
@@ -25,6 +28,8 @@ CAPTURE, OUTPUTS = "capture", "outputs"
 
 _SAVED_SHARE = 0.005
 _MOST_SAVED = 24
+_MAX_REPORT_BYTES = 64 << 20
+_HUNG_SECONDS, _HUNG_RATIO = 60.0, 10
 
 
 class Report(BaseModel):
@@ -33,6 +38,8 @@ class Report(BaseModel):
     format: Literal["ciq-program"] = "ciq-program"
     version: Literal[1] = 1
     command: list[Text]
+    executable: str = ""
+    compile_commands: Text | None = None
     swapped: list[str] = []
     left_out: dict[str, Text] = {}
     in_program: dict[str, float] = {}
@@ -41,29 +48,58 @@ class Report(BaseModel):
     varying_lines: int = 0
     changed_lines: list[tuple[str, str]] = []
 
+    def write(self, out: Path) -> None:
+        write_whole(out / PROGRAM, self.model_dump_json(indent=1))
 
-def prepare(command: Sequence[str], out: Path) -> Launcher:
-    """`out` must be new, or have been made for this command."""
+    @classmethod
+    def read(cls, out: Path) -> "Report":
+        return read_versioned(out / PROGRAM, cls, "ciq-program", 1, _MAX_REPORT_BYTES)
+
+
+def prepare(command: Sequence[str], out: Path, database: Path | None) -> Launcher:
+    """`out` must be new, or have been made for this command. Until `judge` has ended, its report
+    lets `ciq run` swap nothing."""
     recorder.require_program(command)
+    database = database or compile_commands.near(command[0])
+    executable = shutil.which(command[0]) or command[0]
+    with trying_to("read", Path(executable)), open(executable, "rb") as file:
+        report = Report(
+            command=list(command),
+            executable=file_digest(file, "sha256").hexdigest(),
+            compile_commands=str(database.absolute()) if database else None,
+        )
     with trying_to("write", out):
-        if (out / CAPTURE / INDEX).exists():
-            if (earlier := Capture(out / CAPTURE).index.command) != _as_recorded(command):
-                raise CiqError(
-                    f"{out} belongs to another command, {' '.join(earlier)}; name a new one"
-                )
-        elif out.exists() and {*os.listdir(out)} - {CAPTURE, OUTPUTS}:
+        if (out / PROGRAM).exists():
+            _take_over(out, Report.read(out), report)
+        elif out.exists() and os.listdir(out):
             raise CiqError(f"{out} is not empty; name a new folder")
-        shutil.rmtree(out / OUTPUTS, ignore_errors=True)
+        out.mkdir(parents=True, exist_ok=True)
+    report.write(out)
     make_private_folder(out / OUTPUTS)
     return Launcher(command, out / OUTPUTS)
 
 
+def _take_over(out: Path, earlier: Report, now: Report) -> None:
+    """A capture of another build is made again, unless some search rests on it."""
+    changes = {
+        f"another command, {shlex.join(earlier.command)}": earlier.command != now.command,
+        f"another build of {now.command[0]}": earlier.executable != now.executable,
+        "another compile database": earlier.compile_commands != now.compile_commands,
+    }
+    if change := next((text for text, differs in changes.items() if differs), None):
+        if any(out.glob(f"*/{RECORD}")):
+            raise CiqError(f"{out} belongs to {change}; name a new folder")
+        shutil.rmtree(out / CAPTURE, ignore_errors=True)
+    shutil.rmtree(out / OUTPUTS, ignore_errors=True)
+
+
 def capture(
-    command: Sequence[str], out: Path, launcher: Launcher, database: Path | None, named: bool
+    command: Sequence[str], out: Path, launcher: Launcher, named: bool
 ) -> tuple[Capture, Ran]:
     """Also returns the first run. That only ranks, so that the second need not
     save cold kernels, unless one of those may be `named`."""
     ran, folder = launcher.warmed("ranking"), out / CAPTURE
+    database = Report.read(out).compile_commands
     if (folder / INDEX).exists() and (earlier := Capture(folder)).index.exit_status == 0:
         return earlier, ran
     if not ran.kernels:
@@ -75,7 +111,7 @@ def capture(
         captured = recorder.capture(
             command,
             folder,
-            compile_commands=database or compile_commands.near(command[0]),
+            compile_commands=Path(database) if database else None,
             only=None if named else set(hot[-_MOST_SAVED:]),
             streams=streams,
         )
@@ -84,18 +120,14 @@ def capture(
 
 
 def judge(
-    command: Sequence[str],
-    out: Path,
-    launcher: Launcher,
-    first: Ran,
-    searched: Sequence[Searched],
-    until: float,
+    out: Path, launcher: Launcher, first: Ran, searched: Sequence[Searched], until: float
 ) -> Report:
-    """Runs the program with and without the winners, and writes what `ciq run` is to leave out.
+    """Runs the program with and without the winners, and writes what `ciq run` is to swap.
 
     A kernel that won alone can lose in its program, whose caches are in another state.
     """
-    report, winners = Report(command=list(command)), {}
+    report, winners = Report.read(out), {}
+    launcher.most_seconds = _HUNG_SECONDS + _HUNG_RATIO * first.seconds
     for each in searched:
         name = each.share.folder
         if swaps := swaps_in([out / name], lambda reason: None):
@@ -110,7 +142,12 @@ def judge(
             report.left_out[name] = reason
 
     try:
-        ratios = comparison.in_program(launcher, swapping(), first) if winners else {}
+        ratios, tuned = (
+            comparison.in_program(launcher, swapping(), first) if winners else ({}, first)
+        )
+        for name, (symbol, _) in list(winners.items()):
+            if reason := tuned.why_not_swapped(symbol):
+                leave_out([name], f"it is {reason}")
         report.in_program = {
             n: ratios[symbol] for n, (symbol, _) in winners.items() if symbol in ratios
         }
@@ -125,12 +162,8 @@ def judge(
                 leave_out(list(winners), "the program is slower with its swaps")
     except ProgramError:
         leave_out(list(winners), "the program failed while its swaps were compared")
-        write_whole(out / PROGRAM, report.model_dump_json(indent=1))
+        report.write(out)
         raise
     report.swapped = list(winners)
-    write_whole(out / PROGRAM, report.model_dump_json(indent=1))
+    report.write(out)
     return report
-
-
-def _as_recorded(command: Sequence[str]) -> list[str]:
-    return Report(command=list(command)).command

@@ -54,10 +54,11 @@ def _sources(path: Path, say: Say) -> Iterator[Path]:
     if not path.is_dir() or (path / "run.json").exists():
         yield path
         return
-    left_out = {}
+    swapped, left_out = None, {}
     if (path / PROGRAM).exists():
         try:
-            left_out = dict(_read(path / PROGRAM, "ciq-program")["left_out"])
+            report = _read(path / PROGRAM, "ciq-program")
+            swapped, left_out = list(report["swapped"]), dict(report["left_out"])
         except (CiqError, LookupError, TypeError, ValueError) as error:
             return say(f"{path} is left out: its {PROGRAM} cannot be read ({error})")
     if not (runs := sorted(record.parent for record in path.glob("*/run.json"))):
@@ -65,8 +66,10 @@ def _sources(path: Path, say: Say) -> Iterator[Path]:
     for run in runs:
         if run.name in left_out:
             say(f"{run} is left out: {left_out[run.name]}")
-        else:
+        elif swapped is None or run.name in swapped:
             yield run
+        elif not swapped:
+            say(f"{run} is left out: no winner of it has been compared in the program")
 
 
 def _winner(run: Path) -> Path:

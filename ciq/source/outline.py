@@ -129,9 +129,14 @@ class Outline:
         return [found for kernel in self.kernels if len(found := kernel.parameters()) == count]
 
     def is_constant(self, name: str) -> bool:
-        """Whether each variable of this name is declared const."""
-        heads = [d.tokens[: d.tokens.index(name)] for d in self.reached if name in d.names]
-        return bool(heads) and all({"const", "constexpr"} & {*h} and "*" not in h for h in heads)
+        """Whether each variable of this name is itself declared const, and not only a part of its
+        type. A `mutable` member could be written all the same."""
+        own = [d for d in self.reached if name in d.names]
+        others = (d for d in self.reached if d.node.type != "function_definition")
+        pointers = ("*" in d.tokens[: d.tokens.index(name)] for d in own)
+        if any(pointers) or any("mutable" in d.tokens for d in others):
+            return False
+        return bool(own) and all({"const", "constexpr"} & _qualifiers(d.node) for d in own)
 
     @cached_property
     def _constants(self) -> trips.Constants:
@@ -264,3 +269,9 @@ def _token_before(node: Node | None) -> Node | None:
         if node.type != "comment" and (node.text or b"").strip():
             return node
     return None
+
+
+def _qualifiers(declaration: Node) -> set[str]:
+    if declaration.type == "template_declaration":
+        return _qualifiers(declaration.children[-1])
+    return {word for n in declaration.children if n.type == "type_qualifier" for word in tokens(n)}

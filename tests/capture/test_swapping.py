@@ -82,8 +82,8 @@ def test_a_reused_handle_is_not_taken_for_the_original(fake, swap):
 @pytest.mark.parametrize("graph", ["begin launch=1 end", "node=1"])
 def test_graphs_are_swapped_and_a_changed_node_is_guarded(bench, swap, graph):
     steps = f"{START} {graph} instantiate graph=3 print change=2 graph=1 print"
-    printed, report = bench.swap(steps, [with_factor(swap, 1)])
-    assert printed == [6, 13] and "0 launches and 1 graph nodes" in report
+    printed, report = bench.swap(f"{steps} change=1 graph=1 print", [with_factor(swap, 1)])
+    assert printed == [6, 13, 15] and "0 launches and 2 graph nodes" in report
 
 
 def test_a_replacement_follows_the_originals_attributes(fake, swap):

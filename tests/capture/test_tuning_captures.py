@@ -9,12 +9,14 @@ from pathlib import Path
 
 import pytest
 from capture_support import PROGRAMS
+from compiling_support import compiler
 
 import ciq
 from ciq.acf.model import Acf
 from ciq.acf.staleness import Tuned
 from ciq.core.errors import CiqError, TrialError
 from ciq.core.space import Space
+from ciq.kernels.captured import obstacles
 from ciq.shipping.run import swaps_in
 
 SPECIALISED = {"value@factor": 3, "value@n": "multiple of 64", "shape@block": "64x1x1"}
@@ -88,6 +90,23 @@ def test_a_source_that_has_changed_gives_way_to_the_ptx(from_source):
     job = job_of("scale", "registers")
     assert job.identity()["toolchain"]["front_end"] == "ptx"
     assert "kernels.cu does not give the program's code" in job.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("declared", "is_swapped"),
+    [
+        ("__device__ const View<int> v[2] = {{1}, {2}};", True),
+        ("__device__ View<const int> v[2];", False),
+        ("__device__ struct { const int other; int n; } v[2] = {{1, 2}, {3, 4}};", False),
+        ("struct M { mutable int n; }; __device__ const M v[2] = {{1}, {2}};", False),
+    ],
+)
+def test_a_replacement_gets_the_programs_own_variable_or_is_not_made(declared, is_swapped):
+    kernel = "__global__ void k(int *x) { *x = v[*x].n; }"
+    Path("k.cu").write_text(f"template <class T> struct View {{ int n; }}; {declared} {kernel}")
+    code = compiler("k.cu").language.untouched()
+    assert [item.name for item in obstacles.variables(code)] == ["v"]
+    assert (obstacles.to_swapping(code) is None) == is_swapped
 
 
 def test_a_replay_has_tables_and_constants_and_fails_what_is_wrong(fake, fake_gpu):

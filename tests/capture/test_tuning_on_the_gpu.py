@@ -13,6 +13,8 @@ from capture_support import PROGRAMS
 import ciq
 from ciq.capture.recorder import capture
 from ciq.cli import demo_program
+from ciq.core.space import Space
+from ciq.shipping.run import environment
 
 pytestmark = pytest.mark.gpu
 
@@ -54,6 +56,33 @@ def test_a_cupy_kernel_is_searched_from_its_source_for_three_objectives():
     run = ciq.tune(ciq.CapturedKernel("captured", "triple"), budget=3, workers=2, progress=False)
     assert run.record.workload["toolchain"]["front_end"] == "nvrtc", run.record.notes
     assert (run.front[["runtime", "compile_time", "energy"]] > 0).all(axis=None)
+
+
+def test_a_replacement_reads_the_programs_own_const_table(built):
+    source = """
+        #include <cstdio>
+        static __device__ const int table[4] = {1, 2, 3, 4};
+        __global__ void look_up(int *x, int at) { *x += table[at]; }
+        int main() {
+            int *x, sum;
+            cudaMalloc(&x, 4), cudaMemset(x, 0, 4);
+            for (int at = 0; at < 4; at++) look_up<<<1, 1>>>(x, at);
+            cudaMemcpy(&sum, x, 4, cudaMemcpyDeviceToHost), printf("%d", sum);
+        }"""
+    Path("k.cu").write_text(source)
+    words = [str(built.nvcc), "-arch=sm_90", f"-L{built.nvcc.parents[1]}/lib", "k.cu", "-o", "k"]
+    subprocess.run(words, check=True)
+    Path("db.json").write_text(json.dumps([{"directory": ".", "file": "k.cu", "arguments": words}]))
+    capture(["./k"], Path("captured"), compile_commands=Path("db.json"))
+    Path("k.cu").write_text(source.replace("3, 4}", "30, 4}"))
+    Path("scratch").mkdir()
+    job = ciq.CapturedKernel("captured").prepare("registers", Path("scratch").absolute())
+    config = {"max_registers": 32}
+    shipment = job.ship(Space(()), config, job.builder.build(job.pack(config), False))
+    Path("k.swap").write_bytes(shipment.files[".swap"])
+    variables = os.environ | environment([Path("k.swap")])
+    done = subprocess.run(["./k"], env=variables, capture_output=True, text=True)
+    assert done.stdout == "10" and "swapped in 4 launches" in done.stderr
 
 
 def test_a_numba_kernel_is_searched_from_its_ptx():

@@ -7,6 +7,7 @@ import json
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,7 +20,7 @@ from ciq.capture.plan import Swap, encode
 from ciq.core.errors import CiqError
 from ciq.programs import whole
 from ciq.programs.comparison import differences
-from ciq.programs.launcher import ProgramError
+from ciq.programs.launcher import Launcher, ProgramError
 from ciq.programs.searches import Searched
 from ciq.programs.shares import Machine, share_out
 from ciq.shipping.run import swaps_in
@@ -47,13 +48,14 @@ def judged(fake, built, monkeypatch):
     fake.sanitizer = None
     original, replacement = (built[n].read_bytes() for n in ("kernels.ptx", "replacement.cubin"))
 
-    def judge(steps):
+    def judge(steps, **fields):
         command = fake.command(f"start load=kernels.ptx {steps}")
-        launcher = whole.prepare(command, OUT)
-        captured, first = whole.capture(command, OUT, launcher, None, False)
+        launcher = whole.prepare(command, OUT, None)
+        captured, first = whole.capture(command, OUT, launcher, False)
         (share,) = share_out(captured, Machine(4), None, "scale")
-        write_run(OUT / share.folder, encode(Swap("scale", original, "sm_90", replacement)))
-        return whole.judge(command, OUT, launcher, first, [Searched(share)], 0)
+        swap = replace(Swap("scale", original, "sm_90", replacement), **fields)
+        write_run(OUT / share.folder, encode(swap))
+        return whole.judge(OUT, launcher, first, [Searched(share)], 0)
 
     return judge
 
@@ -67,7 +69,17 @@ def test_a_program_is_compared_with_and_without_its_swaps(judged):
     assert whole.Report.model_validate_json((OUT / "program.json").read_text()) == report
     assert (OUT / "outputs").stat().st_mode & 0o077 == 0
     with pytest.raises(CiqError, match="belongs to another command"):
-        whole.prepare(["true"], OUT)
+        whole.prepare(["true"], OUT, None)
+    write_run(OUT / "02-other", b"never compared")
+    assert swaps_in([OUT], print) == [OUT / "01-scale/k.swap"]
+    whole.prepare(report.command, OUT, None)  # A resumed search may find another winner.
+    assert swaps_in([OUT], print) == []
+
+
+def test_a_swap_that_serves_no_graph_is_not_timed_in_one(judged, built):
+    cubin = built["kernels.cubin"].read_bytes()
+    report = judged("node=3 instantiate graph=5", replacement=cubin, constants=["bias"])
+    assert not report.measurements and "in no graph" in report.left_out["01-scale"]
 
 
 def test_a_winner_that_gains_nothing_in_the_program_is_left_out(judged, monkeypatch):
@@ -89,15 +101,41 @@ def test_a_winner_that_gains_nothing_in_the_program_is_left_out(judged, monkeypa
 )
 def test_a_program_that_cannot_be_tuned_is_told_why(command, error, said):
     with pytest.raises(error, match=said):
-        whole.capture(command, OUT, whole.prepare(command, OUT), None, False)
+        whole.capture(command, OUT, whole.prepare(command, OUT, None), False)
 
 
-def test_a_folder_with_other_files_is_left_alone():
-    OUT.mkdir()
-    (OUT / "notes.txt").touch()
+@pytest.mark.parametrize("folder", [OUT, OUT / "outputs", OUT / "capture"])
+def test_a_folder_with_other_files_is_left_alone(folder):
+    folder.mkdir(parents=True)
+    (folder / "notes.txt").touch()
     with pytest.raises(CiqError, match="is not empty"):
-        whole.prepare(["true"], OUT)
-    assert [file.name for file in OUT.iterdir()] == ["notes.txt"]
+        whole.prepare(["true"], OUT, None)
+    assert [file for file in OUT.rglob("*") if file.is_file()] == [folder / "notes.txt"]
+
+
+def test_a_capture_is_kept_for_the_same_build_and_database_only():
+    Path("app").touch(0o700)
+
+    def keeps(database):
+        whole.prepare(["./app"], OUT, database)
+        kept = (OUT / "capture").exists()
+        (OUT / "capture").mkdir(exist_ok=True)
+        return kept
+
+    assert [keeps(None), keeps(None), keeps(Path("db")), keeps(Path("db"))] == [0, 1, 0, 1]
+    write_run(OUT / "01-k", b"")
+    Path("app").write_text("rebuilt")
+    with pytest.raises(CiqError, match=r"belongs to another build of \./app"):
+        keeps(Path("db"))
+
+
+def test_a_run_that_hangs_is_killed_and_one_that_is_interrupted_stops_ciq():
+    launcher = Launcher(["sleep", "100"], Path())
+    launcher.most_seconds = 0.05
+    with pytest.raises(ProgramError, match="sleep was killed after"):
+        launcher.run("tuned", {})
+    with pytest.raises(KeyboardInterrupt):
+        Launcher(["sh", "-c", 'trap "" INT; kill -INT $PPID; sleep 0.1'], Path()).run("tuned", {})
 
 
 def test_only_lines_that_the_original_repeats_count_as_changed():

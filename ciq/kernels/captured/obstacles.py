@@ -21,22 +21,23 @@ def to_replaying(code: Code) -> str | None:
 
 
 def variables(code: Code) -> list[Item]:
-    """Those that the kernel reaches, and that the program or another kernel may set."""
+    """Those that the kernel reaches. Even one that is declared const has the program's value, and
+    not that of a source which may have been edited since."""
     return [
         item
         for item in code.module.reached_from(code.name)
         if is_in_device_memory(item) and not item.name.startswith("__cudart_")
-        if ".const" in item.directives
-        or not (code.outline and code.outline.is_constant(names.unqualified(item.name)))
     ]
 
 
 def to_swapping(code: Code) -> str | None:
-    """A replacement is a second module. It is given a copy of each `__constant__` variable before
-    each launch, which serves only for what a kernel cannot change."""
-    used = variables(code)
-    if written := [item for item in used if ".const" not in item.directives]:
-        return f"it would not see the program's own variable {names.demangle(written[0].name)}"
-    if used and any("cvta.const" in item.body for item in code.module.reached_from(code.name)):
+    """A replacement is a second module. It is given a copy of each variable before each launch,
+    which serves only for what a kernel cannot change."""
+    used, outline = variables(code), code.outline
+    constants = [item for item in used if ".const" in item.directives]
+    for item in (item for item in used if item not in constants):
+        if not (outline and outline.is_constant(names.unqualified(item.name))):
+            return f"it would not see the program's own variable {names.demangle(item.name)}"
+    if constants and any("cvta.const" in i.body for i in code.module.reached_from(code.name)):
         return "it takes the address of a __constant__ variable, which a replacement has a copy of"
     return None

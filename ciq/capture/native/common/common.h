@@ -77,6 +77,7 @@ char *read_file(const char *path, size_t *size);
 /* graphs.c */
 CUgraphNode *nodes_of(CUgraph graph, size_t *count);
 bool launch_of(CUgraphNode node, Launch *launch);
+bool launch_from(const KernelNode *kernel, Launch *launch);
 bool is_device_updatable(CUgraphNode node);
 
 typedef struct Instantiation {

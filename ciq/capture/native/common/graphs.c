@@ -17,17 +17,20 @@ CUgraphNode *nodes_of(CUgraph graph, size_t *count) {
 /* What a kernel node of the current context launches. The node owns the parameters. */
 bool launch_of(CUgraphNode node, Launch *launch) {
     KernelNode kernel = {0};
+    return !cu.cuGraphKernelNodeGetParams_v2(node, &kernel) && launch_from(&kernel, launch);
+}
+
+bool launch_from(const KernelNode *kernel, Launch *launch) {
     CUcontext current;
-    if (cu.cuGraphKernelNodeGetParams_v2(node, &kernel) || cu.cuCtxGetCurrent(&current))
-        return false;
+    if (cu.cuCtxGetCurrent(&current)) return false;
     *launch = (Launch){
-        .config.shape = kernel.shape,
-        .function = kernel.function ? kernel.function : kernel.kernel,
-        .parameters = kernel.parameters,
-        .extra = kernel.extra,
+        .config.shape = kernel->shape,
+        .function = kernel->function ? kernel->function : kernel->kernel,
+        .parameters = kernel->parameters,
+        .extra = kernel->extra,
         .entry = EXTENDED,
     };
-    return !kernel.context || kernel.context == current;
+    return !kernel->context || kernel->context == current;
 }
 
 /* Whether kernels may change the node's parameters, which the host would not see. */

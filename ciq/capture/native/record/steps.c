@@ -128,6 +128,9 @@ void free_steps(Steps *list) {
     free(list->steps);
 }
 
+/* The swap library's, if that is loaded too. It must treat a step as it treats the graph. */
+EXPORT __attribute__((weak)) void ciq_in_graph(bool on);
+
 CUresult run_step(const Step *step, CUstream stream) {
     const MemcpyNode *copy = &step->copy;
     if (step->type == NODE_MEMCPY)
@@ -136,7 +139,10 @@ CUresult run_step(const Step *step, CUstream stream) {
     if (step->type == NODE_KERNEL) {
         Launch launch = step->launch;
         launch.config.stream = stream;
-        return record_launch(&launch, true);
+        if (ciq_in_graph) ciq_in_graph(true);
+        CUresult result = record_launch(&launch, true);
+        if (ciq_in_graph) ciq_in_graph(false);
+        return result;
     }
     const MemsetNode *f = &step->fill;
     if (f->element_size == 1) return cu.cuMemsetD8Async(f->address, f->value, f->width, stream);

@@ -68,6 +68,23 @@ CUresult on_instantiate(const Instantiation *instantiation) {
     return result ? instantiation->call(instantiation) : result;
 }
 
+HOOK_AS(cuGraphExecKernelNodeSetParams_v2, cuGraphExecKernelNodeSetParams, 12050, CUgraphExec exec,
+        CUgraphNode node, const KernelNode *kernel) {
+    __typeof__(&cuGraphExecKernelNodeSetParams_v2) real = REAL(cuGraphExecKernelNodeSetParams_v2);
+    Launch launch;
+    if (kernel && plan() && launch_from(kernel, &launch) && !is_device_updatable(node)) {
+        LOCKED;
+        Choice *choice = choose(&launch, true);
+        KernelNode swapped = {choice ? choice->function : NULL, kernel->shape, kernel->parameters,
+                              kernel->extra};
+        if (choice && !real(exec, node, &swapped)) {
+            choice->swap->nodes++;
+            return CU_SUCCESS;
+        }
+    }
+    return real(exec, node, kernel);
+}
+
 static CUresult update(const Instantiation *instantiation);
 
 HOOK_AS(cuGraphExecUpdate_v2, cuGraphExecUpdate, 12050, CUgraphExec exec, CUgraph graph,

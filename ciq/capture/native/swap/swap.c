@@ -1,6 +1,11 @@
 /* Launching the replacement in the original's place. */
 #include "swap.h"
 
+static _Thread_local bool in_graph;
+
+/* For the library that records, while it runs a graph's nodes as single launches. */
+EXPORT void ciq_in_graph(bool on) { in_graph = on; }
+
 CUresult on_launch(const Launch *launch) {
     Launch swapped = *launch;
     Choice *choice;
@@ -9,7 +14,7 @@ CUresult on_launch(const Launch *launch) {
     if (is_capturing(launch->config.stream)) return submit_to_graph(launch);
     {
         LOCKED;
-        if ((choice = choose(launch, false))) {
+        if ((choice = choose(launch, in_graph))) {
             swapped.function = choice->function;
             choice->swap->launches++;
         }
