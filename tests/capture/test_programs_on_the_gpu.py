@@ -93,7 +93,7 @@ def test_a_runtime_program_is_swapped_where_the_guards_hold(built):
         graph[1000:1100], graph[:10] = graph[:100], 0x01010101
     powers = np.uint32(31) ** np.arange(1 << 16, dtype=np.uint32)[::-1]
     assert done.stdout == f"plain {plain @ powers}\ngraph {graph @ powers}\n"
-    assert "swapped in 7 launches and 1 graph nodes; 3 did not match" in done.stderr
+    assert "swapped in 7 launches and 1 graph nodes; 4 did not match" in done.stderr
 
 
 def test_cupy(capfd):

@@ -96,8 +96,7 @@ def test_a_numba_kernel_is_searched_from_its_ptx():
 
 @pytest.mark.alone
 def test_one_command_makes_a_program_faster():
-    demo_program.build(Path("program"))
-    cli("tune", "--out", "runs", "--budget", 24, "--time-limit", 55, "--", "./program")
+    print(cli("demo", "--program", "--out", ".", "--budget", 24).stdout)
     report = json.loads(Path("runs/program.json").read_text())
     assert "01-blur" in report["swapped"] and not report["changed_lines"]
     assert report["measurements"]["gpu_time"]["verdict"] == "better"
