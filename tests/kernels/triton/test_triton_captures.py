@@ -225,7 +225,7 @@ def test_a_kernel_of_inductors_keeps_its_specialisation_and_gets_other_blocks(dr
         kernel.precompile()
         return kernel
 
-    monkeypatch.setattr("torch._inductor.runtime.triton_helpers.set_driver_to_gpu", lambda: None)
+    monkeypatch.setattr("torch._inductor.runtime.triton_callees.set_driver_to_gpu", lambda: None)
     device = "torch._inductor.runtime.triton_heuristics._resolve_load_device"
     monkeypatch.setattr(device, lambda *_: None, raising=False)
     monkeypatch.setattr("torch._inductor.config.use_static_triton_launcher", False)
@@ -263,7 +263,7 @@ def test_what_cannot_be_saved_or_replayed_is_named_and_the_program_runs_on(drive
 
 
 def test_a_kernel_is_saved_as_json_and_builds_alike_without_its_modules(driver):
-    Path("helpers.py").write_text("""
+    Path("callees.py").write_text("""
 import triton, triton.language as tl
 LIMIT = tl.constexpr(float("-inf"))
 
@@ -280,7 +280,7 @@ def clipped(value, gain: tl.constexpr = 5):
     return tl.maximum(value * gain, LIMIT, tl.PropagateNan.ALL)
 """)
     Path("script.py").write_text("""
-import collections, helpers, torch, types, triton, triton.language as tl
+import collections, callees, torch, types, triton, triton.language as tl
 from triton.language import sigmoid
 from triton.language.extra import libdevice
 INFO, Pair = tl.constexpr(types.SimpleNamespace(max=2.5)), collections.namedtuple("Pair", "x step")
@@ -288,20 +288,20 @@ INFO, Pair = tl.constexpr(types.SimpleNamespace(max=2.5)), collections.namedtupl
 def make(shift):
     @triton.jit
     def k(pair, y, n: tl.int64, F: tl.constexpr, TYPE: tl.constexpr, MODE: tl.constexpr = "a"):
-        at = tl.arange(0, helpers.wider(63))
+        at = tl.arange(0, callees.wider(63))
         value = F(sigmoid(tl.load(pair.x + at * pair.step, at < n))) + shift
         if MODE == "a":
             tl.store(y + at, libdevice.tanh(value).to(TYPE) + INFO.value.max)
     return k
 
 x, y = torch.ones(256), torch.ones(64)
-make(tl.constexpr(3))[(1,)](Pair(x, 2), y, 50, helpers.clipped, tl.float16)
+make(tl.constexpr(3))[(1,)](Pair(x, 2), y, 50, callees.clipped, tl.float16)
 """)
     with capturing(driver), pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(".")
         runpy.run_path("script.py")
-    del sys.modules["helpers"]
-    Path("helpers.py").unlink()
+    del sys.modules["callees"]
+    Path("callees.py").unlink()
     job = prepared(workload := ciq.CapturedKernel("captured"))
     own, rebuilt = workload.description.source.cubin, built(job, {"<rebuilt>": 1})[1].artifact.cubin
     assert instructions(own, "k") == instructions(rebuilt, "k")
