@@ -35,12 +35,13 @@ def capture(
     only: Set[str] | None = None,
     streams: Mapping[str, Any] | None = None,
     preload: Path | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> Capture:
     """Runs the program once. At most `max_bytes` of its GPU memory are kept, in the new folder,
     and `only` for the kernels with these symbols."""
     require_program(command)
     commands = CompileCommands(compile_commands) if compile_commands else None
-    variables = library.preloading(preload or library.build("record"))
+    variables = {**(variables or {}), **library.preloading(preload or library.build("record"))}
     make_private_folder(out, _PARTS)
     folder = out.absolute()
     index = Index(

@@ -51,6 +51,7 @@ def print_kernels(captured: "Capture", check: bool) -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
+    from ciq.capture import triton
     from ciq.capture.records import MAX_SHAPES
     from ciq.ptx.names import readable
 
@@ -64,6 +65,7 @@ def print_kernels(captured: "Capture", check: bool) -> None:
         pad_edge=False,
     )
     for place, kernel in enumerate(captured.kernels[:_ROWS], 1):
+        saved = triton.read(captured.folder, kernel.triton) if kernel.triton else kernel
         table.add_row(
             str(place),
             readable(kernel.name),
@@ -71,7 +73,7 @@ def print_kernels(captured: "Capture", check: bool) -> None:
             f"{kernel.seconds * 1e3:,.3f}" if kernel.seconds else "not timed",
             f"{kernel.launches:,}",
             f"{len(kernel.shapes)}{'+' * (len(kernel.shapes) >= MAX_SHAPES)}",
-            str(len(kernel.samples)),
+            str(len(saved.samples)),
             _tunability(captured, kernel, check),
         )
     width = None if sys.stderr.isatty() else 200

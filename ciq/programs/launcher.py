@@ -20,6 +20,7 @@ from ciq.core.errors import CiqError
 from ciq.core.files import trying_to
 
 _TAIL_BYTES = 600
+_KEEP_CHOICES = "TRITON_CACHE_AUTOTUNING"
 
 
 class ProgramError(CiqError):
@@ -48,11 +49,14 @@ class Launcher:
     def __init__(self, command: Sequence[str], folder: Path) -> None:
         self._command, self._folder = command, folder
         self.most_seconds: float | None = None
+        self.variables = {_KEEP_CHOICES: os.environ.get(_KEEP_CHOICES, "1")}
+        """Those of every run, so that Triton's autotuner chooses alike in all."""
         self._counts: dict[str, int] = defaultdict(int)
 
     def run(self, label: str, variables: Mapping[str, str]) -> Ran:
         with self.streams(label) as (streams, output):
             start = time.perf_counter()
+            variables = {**self.variables, **variables}
             status = run_program(self._command, variables, streams, self.most_seconds)
             seconds = time.perf_counter() - start
         if status and self.most_seconds and seconds >= self.most_seconds:
@@ -77,7 +81,6 @@ class Launcher:
     def warmed(self, label: str) -> Ran:
         """A timed run of the original. A program with Triton runs twice, since at first it may
         time its configs; from then on, it takes those choices from Triton's cache."""
-        os.environ.setdefault("TRITON_CACHE_AUTOTUNING", "1")
         with temporary_folder() as folder:
             ran = self.timed(label, startup.variables(startup.MARK, folder / "triton"))
             return self.timed(label, {}) if (folder / "triton").exists() else ran

@@ -114,6 +114,7 @@ def capture(
             compile_commands=Path(database) if database else None,
             only=None if named else set(hot[-_MOST_SAVED:]),
             streams=streams,
+            variables=launcher.variables,
         )
     launcher.require_success(captured.index.exit_status, output)
     return captured, ran

@@ -33,6 +33,7 @@ from ciq.capture import triton as records
 from ciq.capture.folder import Capture
 from ciq.capture.format import Index, Kernel, Shape, ShapeUse
 from ciq.capture.recorder import capture
+from ciq.cli.capture import print_kernels
 from ciq.core.errors import TrialError
 from ciq.core.space import Space
 from ciq.kernels.triton import inputs
@@ -41,6 +42,7 @@ from ciq.kernels.triton.captured.recording import Recorder
 from ciq.kernels.triton.captured.swap import Swap
 from ciq.kernels.triton.captured.swapping import Swapper
 from ciq.measure import hardware
+from ciq.programs.launcher import Launcher, Ran
 from ciq.programs.shares import Machine, share_out
 from ciq.shipping.run import environment
 
@@ -140,6 +142,8 @@ def test_a_plain_kernel_is_tuned_on_its_own_tensors_and_swapped(driver, monkeypa
     assert sum(file.stat().st_size for file in Path("captured/triton/memory").iterdir()) < 1 << 17
 
     assert records.read(Path("captured"), listed.triton).samples[0].size == x.nbytes + y.nbytes
+    print_kernels(Capture(Path("captured")), check=False)
+    assert capsys.readouterr().err.splitlines()[1].split()[-4:] == ["2", "2", "from", "Triton"]
     assert share_out(Capture(Path("captured")), Machine(2, 3e12), None, None)[0].of_time == 1
 
     job = measuring(monkeypatch, families=["launch"])
@@ -162,7 +166,11 @@ def test_a_plain_kernel_is_tuned_on_its_own_tensors_and_swapped(driver, monkeypa
             kernel[blocks](x, y, n, 1, 1, BLOCK=block)
     assert [code == tuned for code in codes(driver)] == [True, True, False, False, False]
     assert [each.metadata.num_warps for each in driver.launches] == [8, 8, 4, 4, 4]
-    assert capsys.readouterr().err == "ciq: twice: 2 launches swapped; 1 did not match its guards\n"
+    assert "twice: swapped in 2 launches; 1 did not match its guards\n" in capsys.readouterr().err
+    with swapping(job, num_warps=8):
+        fresh()[blocks](x, y, 4096, 1, 1, BLOCK=256)
+    Path("run.err").write_text(capsys.readouterr().err)
+    assert "not launched with the captured" in Ran(1, Path("run.out")).why_not_swapped("twice")
 
 
 def test_an_autotuner_is_searched_over_its_configs_and_then_takes_the_winner(driver, monkeypatch):
@@ -225,7 +233,7 @@ def test_a_kernel_of_inductors_keeps_its_specialisation_and_gets_other_blocks(dr
         kernel.precompile()
         return kernel
 
-    monkeypatch.setattr("torch._inductor.runtime.triton_callees.set_driver_to_gpu", lambda: None)
+    monkeypatch.setattr("torch._inductor.runtime.triton_helpers.set_driver_to_gpu", lambda: None)
     device = "torch._inductor.runtime.triton_heuristics._resolve_load_device"
     monkeypatch.setattr(device, lambda *_: None, raising=False)
     monkeypatch.setattr("torch._inductor.config.use_static_triton_launcher", False)
@@ -377,6 +385,13 @@ def test_a_program_starts_with_its_own_sitecustomize_and_loads_ciq_only_for_trit
     assert "k.swap is not swapped: JSONDecodeError" in done.stderr
 
 
+@pytest.mark.parametrize(("module", "runs"), [("triton", 2), ("json", 1)])
+def test_only_a_program_with_triton_is_first_run_to_fill_its_caches(module, runs):
+    code = f"import os, {module}; print(os.environ['TRITON_CACHE_AUTOTUNING'])"
+    ran = Launcher([sys.executable, "-c", code], Path()).warmed("first")
+    assert (ran.output.name, ran.output.read_text()) == (f"first-{runs}.out", "1\n")
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["row_sums", "triton_red", "_helion"])
 def test_a_real_program_is_captured_replayed_and_run_with_its_swaps(kind):
@@ -396,4 +411,4 @@ def test_a_real_program_is_captured_replayed_and_run_with_its_swaps(kind):
     Path("k.swap").write_bytes(shipment.files[".swap"])
     variables = {**os.environ, **environment([Path("k.swap")])}
     done = subprocess.run(program, env=variables, capture_output=True, text=True)
-    assert done.stdout == "True\n" and " launches swapped\n" in done.stderr, done.stderr
+    assert done.stdout == "True\n" and ": swapped in " in done.stderr, done.stderr

@@ -76,10 +76,12 @@ class Swapper:
         for swap in self._swaps:
             totals[swap.name].update(dict(enumerate(self._launches[id(swap)])))
         for name, count in totals.items():
-            missed = f"; {count[0]} did not match its guards" * (count[0] > 0)
-            said = f"{count[1]} launches swapped{missed}"
-            unseen = "not launched as it was captured; its source, arguments or Triton may differ"
-            _say(f"{name}: {said if count.total() else unseen}")
+            said = f"swapped in {count[1]} launches" if count[1] else "not swapped"
+            if count[0]:
+                said += f"; {count[0]} did not match its guards"
+            elif not count[1]:
+                said += "; it was not launched with the captured source, arguments and Triton"
+            _say(f"{name}: {said}")
 
 
 def _kernel(swap: Swap, source: Any) -> Any:
