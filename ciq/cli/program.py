@@ -3,7 +3,7 @@
 import os
 import shlex
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -107,7 +107,7 @@ def tune_program(command: list[str], database: Path | None, request: Request) ->
     report = whole.judge(out, launcher, first, searched, end)
     _print_kernels(searched, report)
     _print_program(report)
-    _finish(out, command, searched)
+    _finish(out, command, searched, report.left_out)
 
 
 def _search(capture: Capture, out: Path, request: Request) -> list[Searched]:
@@ -126,11 +126,14 @@ def _search(capture: Capture, out: Path, request: Request) -> list[Searched]:
     return search_all(searches, shares, lambda each: _say(f"{each.share.folder}: {_result(each)}"))
 
 
-def _finish(out: Path, command: Sequence[str], searched: Sequence[Searched]) -> None:
+def _finish(
+    out: Path, command: Sequence[str], searched: Sequence[Searched], left_out: Collection[str] = ()
+) -> None:
     if all(each.failure for each in searched):
         raise CiqError(
             f"no kernel could be tuned; {searched[0].share.folder}: {searched[0].failure}"
         )
+    searched = [each for each in searched if each.share.folder not in left_out]
     finalists = ((e.share.folder, f) for e in searched if e.record for f in e.record.finalists)
     if acfs := [f"  {out / name / f.build_acf}" for name, f in finalists if f.build_acf]:
         typer.echo("\n".join(["For ciq nvcc:", *acfs]))
@@ -183,7 +186,7 @@ def _print_program(report: whole.Report) -> None:
     if report.changed_lines:
         warn("if that is a result and not a time, check it; rounding may differ, but for --exact")
     else:
-        but = f", but for {report.varying_lines} lines that vary between the original's runs too"
+        but = f", but for the lines that vary in the original's runs too ({report.varying_lines})"
         typer.echo(f"Its standard output is the same{but * bool(report.varying_lines)}.")
 
 

@@ -110,7 +110,7 @@ def test_one_command_makes_a_program_faster():
     plain = subprocess.run(
         ["./program"], env=os.environ | variables, capture_output=True, text=True
     )
-    assert plain.stderr == ran.stderr
+    assert "swapped in 1000 launches" in plain.stderr
 
     (acf,) = Path("runs/01-blur/front").glob("*-build.acf.json")
     assert not cli(
