@@ -6,6 +6,7 @@ as its alignment and the bytes that it points to.
 
 import ctypes
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
@@ -17,6 +18,8 @@ from triton_cases import everything, scaled
 from triton_support import FakeDriver, built, instructions, language_of, prepared, shipped
 
 import ciq
+from ciq.kernels.triton.captured.swap import Swap
+from ciq.kernels.triton.captured.swapping import Swapper
 from ciq.measure.arena import Arena
 from ciq.measure.tensors import TensorArguments
 from ciq.ptx.entry import slots
@@ -56,9 +59,19 @@ def on_launch(config, pointers):
 
 launches = []
 ctypes.c_void_p.in_dll(library, "on_launch").value = ctypes.cast(on_launch, ctypes.c_void_p).value
-everything[(3, 2)](*call, num_warps=2)
+own = everything[(3, 2)](*call, num_warps=2)
 ciq.load_kernel(shipped(job)[0], everything)[(3, 2)](*call)
 assert launches[0] == launches[1]
+
+compiled, language = job.builder.compile(job.pack(built(job, num_warps=1)[0]))
+facts = {"even": 32}, {"huge": 1024}, [[3, 2, 1]], [], "", {}
+swap = Swap("everything", own.hash, *facts, language.lowered.metadata, compiled.cubin)
+Path("k.swap").write_bytes(swap.encode())
+Swapper([Path("k.swap")]).enter_triton()
+everything.device_caches.clear()
+everything[(3, 2)](*call, num_warps=2)
+changed = {"block": [32, 1, 1], "code": instructions(compiled.cubin, "everything").hex()}
+assert launches[2] == launches[0] | changed
 
 runnable, device = built(job)[1].artifact, FakeDevice()
 (launch,) = runnable.launches

@@ -3,6 +3,7 @@
 import atexit
 import json
 import os
+import pickle
 import runpy
 import subprocess
 import sys
@@ -228,9 +229,17 @@ def test_descriptors_are_saved_for_each_config_that_shares_their_hook(driver, mo
 
 
 def test_a_kernel_of_inductors_keeps_its_specialisation_and_gets_other_blocks(driver, monkeypatch):
+    def load():
+        return runpy.run_path(str(HERE / "inductor_case.py"))["twice"]
+
     def compiled():
-        kernel = runpy.run_path(str(HERE / "inductor_case.py"))["twice"]
-        kernel.precompile()
+        """As it comes from one of Inductor's workers, or from its cache: without its function."""
+        kernel = load()
+        kernel.precompile(warm_cache_only=True)
+        kernel.prepare_for_pickle()
+        kernel = pickle.loads(pickle.dumps(kernel))
+        kernel.restore_after_unpickle(None)
+        kernel.precompile(reload_kernel=load)
         return kernel
 
     monkeypatch.setattr("torch._inductor.runtime.triton_helpers.set_driver_to_gpu", lambda: None)
