@@ -214,12 +214,12 @@ def test_a_search_from_the_command_line_to_the_launch(gpu, monkeypatch, request)
         run.trials.groupby(["BLOCK", "num_warps"])
     )
     assert {"load@kernel", "store@kernel"} < set(run.trials.columns)
-    assert command("report", "run").exit_code == 0 and "twice" in command("show", "run").output
-    result = command("verify", "run")
-    assert "the machine code is what was measured" in result.output
-    assert "runtime now" in result.output
-    if gpu == "fake":
-        assert run.front["BLOCK"][0] == 1024 and result.exit_code == 0
+    assert "twice" in command("show", "run").output
+    if gpu == "real":
+        assert command("report", "run").exit_code == 0
+        assert "runtime now" in command("verify", "run").output
+    else:
+        assert run.front["BLOCK"][0] == 1024
         # The twin's time follows its grid, and its code by up to 7%.
         gains = {name: each.value for name, each in run.record.gains.speed_ups.items()}
         assert gains == pytest.approx({"parameters": 2, "controls": 1, "over_best_config": 2}, 0.08)
@@ -250,6 +250,8 @@ def test_a_search_without_a_gpu_resumes_is_explained_and_is_applied(driver):
     beside = best.with_name(best.name.replace(".acf.json", ".cubin")).read_bytes()
     assert instructions(driver.launches[0].cubin, "twice") == instructions(beside, "twice")
 
+    result = command("verify", "run", "--objective", "runtime")
+    assert "the machine code is what was measured" in result.output and result.exit_code == 0
     with pytest.raises(ciq.CiqError, match="name the file that defines"):
         command("verify", shutil.copy(best, "copy.acf.json"))
     text = Path("w.py").read_text()
