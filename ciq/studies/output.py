@@ -22,6 +22,7 @@ _OUTDATED = {
 }
 """What an earlier study may have had, and this one may lack."""
 _SUFFIXES = (".md", ".tex", ".pdf", ".png", ".dat", ".json")
+_IMAGES: dict[str, dict[str, None]] = {"png": {}, "pdf": {"CreationDate": None}}
 _DOTS_AN_INCH = 300
 
 
@@ -45,7 +46,7 @@ def write_all(comparison: Comparison) -> None:
         write_whole(folder / "tables" / f"{name}.tex", table.latex())
     with matplotlib.rc_context(STYLE):
         for name, figure in figures(comparison).items():
-            for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
+            for kind, metadata in _IMAGES.items():
                 image = io.BytesIO()
                 figure.savefig(image, format=kind, dpi=_DOTS_AN_INCH, metadata=metadata)
                 write_whole(folder / "figures" / f"{name}.{kind}", image.getvalue())

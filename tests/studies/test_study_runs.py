@@ -1,16 +1,16 @@
 """`ciq.compare` and `ciq compare`, from the study to its files."""
 
 import itertools
-import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from pymoo.algorithms.moo.nsga2 import NSGA2
 from pymoo.operators.mutation.pm import PM
+from typer.testing import CliRunner
 
 import ciq
+from ciq.cli import app
 from ciq.cli.study_file import read_study
 from ciq.core.objective import as_objectives
 from ciq.studies import cells
@@ -66,26 +66,19 @@ def compare(monkeypatch):
     return lambda *args, **options: ciq.compare(*args, **quick | options)
 
 
-def test_the_command_writes_what_python_gives_whatever_the_workers(compare):
+def test_the_command_writes_what_python_gives_whatever_the_workers(request, monkeypatch):
     Path("mine.py").write_text(MINE)
     Path("paper.toml").write_text(STUDY)
-    command = [sys.executable, "-m", "ciq", "compare", "paper.toml", "--workers", "2"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert r"_GA 5% $\x$" in done.stdout
-    folder = Path("runs/paper")
-    for name in (
-        "convergence",
-        "convergence_time",
-        "attainment",
-        "critical_difference",
-        "ecdf",
-        "ert",
-    ):
+    monkeypatch.setattr("ciq.studies.output._DOTS_AN_INCH", 30)
+    done = CliRunner().invoke(app, ["compare", "paper.toml", "--workers", "2"])
+    assert done.exit_code == 0 and r"_GA 5% $\x$" in done.stdout
+    folder, optional = Path("runs/paper"), ("convergence_time", "attainment", "critical_difference")
+    for name in ("convergence", "ecdf", "ert", *optional):
         assert (folder / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
         assert b"/Type3" not in (folder / f"figures/{name}.pdf").read_bytes()
     assert r"\_GA 5\% \$\textbackslash{}x\$ &" in (folder / "tables/main.tex").read_text()
 
-    here = compare(**read_study(Path("paper.toml")))
+    here = request.getfixturevalue("compare")(**read_study(Path("paper.toml")))
     for name in ("scores", "curves", "summary", "tests", "ranks", "attainment"):
         assert (here.path / f"{name}.csv").read_text() == (folder / f"{name}.csv").read_text()
     assert sorted(p.name for p in here.path.glob("runs/*/*/*")) == sorted(

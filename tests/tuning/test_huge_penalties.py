@@ -51,7 +51,8 @@ def test_a_penalised_point_displaces_no_other_and_is_shown():
     assert CliRunner().invoke(app, ["report", "run"], catch_exceptions=False).exit_code == 0
 
 
-def test_a_study_draws_a_front_with_a_penalised_point():
+def test_a_study_draws_a_front_with_a_penalised_point(monkeypatch):
+    monkeypatch.setattr("ciq.studies.output._DOTS_AN_INCH", 30)
     workloads = {"w": workload(penalised, ["a", "b"])}
     ciq.compare(workloads, ["random"], seeds=1, budget=12, workers=1, out="study")
     assert Path("study/figures/attainment.png").stat().st_size

@@ -52,8 +52,8 @@ KERNEL = """
 """
 
 
-def resume(out="run"):
-    return ciq.tune(load_workload(Path("w.py")), budget=200, out=out, progress=False)
+def resume(out="run", budget=200):
+    return ciq.tune(load_workload(Path("w.py")), budget=budget, out=out, progress=False)
 
 
 def stalled(command):
@@ -102,7 +102,7 @@ def test_a_running_search_can_be_read_but_not_joined_and_dies_whole():
         process.kill()
     process.communicate()
     assert_nothing_is_left(family)
-    assert len(resume().trials) == 200
+    assert len(resume(budget=80).trials) == 80
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,8 @@ def test_a_signal_leaves_an_unconfirmed_front(command, number, status):
         assert "unconfirmed" in point.acf and not acf.measurements
         assert sum(acf.parameters.values()) == point.b
     assert {"results.csv", "front.png"} < set(os.listdir("run"))
-    assert resume().front["confirmed"].all() and not list(Path("run/front").glob("*unconfirmed*"))
+    assert resume(budget=80).front["confirmed"].all()
+    assert not list(Path("run/front").glob("*unconfirmed*"))
 
 
 def test_a_signal_that_python_drops_still_stops_the_search():

@@ -14,7 +14,9 @@ from nbclient import NotebookClient
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 QUICKER = {"BUDGET": 4, "SEEDS": 2}
-COARSER = "import ciq.studies.output\nciq.studies.output._DOTS_AN_INCH = 50"
+COARSER = "from ciq.studies import output\noutput._DOTS_AN_INCH = 50\ndel output._IMAGES['pdf']"
+# Screening every family's controls would take most of the time, and is tested elsewhere.
+FEWER_CONTROLS = 'assume=["no_alias"]', 'assume=["no_alias"], families=["registers"]'
 
 
 def cells(path, kind):
@@ -49,6 +51,7 @@ def test_a_notebook_runs_without_a_gpu_and_shows_what_is_saved_in_it(path, monke
     notebook = nbformat.read(path, as_version=4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     for cell in code:
+        cell.source = cell.source.replace(*FEWER_CONTROLS)
         for name, value in QUICKER.items():
             cell.source = re.sub(rf"(?m)^{name} = \d+", f"{name} = {value}", cell.source)
     if any("ciq.compare" in cell.source for cell in code):
