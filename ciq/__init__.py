@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ciq.search.operators import Breeding as Breeding
     from ciq.search.operators import FirstSample as FirstSample
     from ciq.search.operators import Mutation as Mutation
+    from ciq.search.surrogate import Surrogate as Surrogate
     from ciq.shipping.rebuild import load_kernel as load_kernel
     from ciq.studies.compare import compare as compare
     from ciq.tuning.problem import TuningProblem as TuningProblem
@@ -50,6 +51,7 @@ _HOMES = {
     "Replay": "workloads.replay.workload",
     "Run": "views.run",
     "Shape": "kernels.cuda.description",
+    "Surrogate": "search.surrogate",
     "TensorMap": "measure.tiled",
     "TritonKernel": "kernels.triton.kernel",
     "Tuner": "tuning.tuner",

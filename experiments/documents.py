@@ -22,4 +22,4 @@ def put(name: str, text: str) -> None:
     """Replace what stands between `<!-- NAME -->` and `<!-- end -->`, in whichever page has it."""
     block = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
     (page,) = (page for page in DOCS.glob("*.md") if block.search(page.read_text()))
-    page.write_text(block.sub(lambda _: f"{text}\n", page.read_text()))
+    page.write_text(block.sub(lambda _: f"{text}\n", page.read_text(), count=1))

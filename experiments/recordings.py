@@ -23,9 +23,11 @@ SEVERAL = {
     "gemm, energy": ("gemm_a100_energy.csv.gz", [R, E]),
     "conv, compile time": ("conv_a100.csv.gz", [R, C]),
 }
-UNSEEN = {
-    "conv_a6000": ("original/format_T4_newer_conv_a6000.json.gz", [R]),
-    "conv_a6000, compile time": ("original/format_T4_newer_conv_a6000.json.gz", [R, C]),
+DEVELOPED_ON = {
+    **ALONE,
+    **SEVERAL,
+    "conv_a6000": ("conv_a6000.csv.gz", [R]),
+    "conv_a6000, compile time": ("conv_a6000.csv.gz", [R, C]),
     "conv_rtx3090, compile time": ("conv_rtx3090.csv.gz", [R, C]),
     "dedisp, compile time": ("dedisp_mi250x.csv.gz", [R, C]),
 }
@@ -47,7 +49,6 @@ OWN = {
     "own-runtime": {name: (file, [R]) for name, file in _NAMES.items()},
     "own-fronts": {f"{name}, all three": (file, [R, C, E]) for name, file in _NAMES.items()},
 }
-"""The problems where no folder is given."""
 
 
 def parser(description, out):

@@ -63,6 +63,13 @@ def create(algorithm: Given) -> Algorithm:
     return getattr(import_module(f"ciq.search.{algorithm}"), ALGORITHMS[algorithm])()
 
 
+def as_begun(given: Given, recorded: Any) -> Given:
+    """What a name meant when a search of it was `recorded`, so that it goes on as it began."""
+    if given == "surrogate" and recorded == {"name": given}:
+        return import_module("ciq.search.surrogate").FirstSurrogate()
+    return given
+
+
 def describe(given: Given, algorithm: Algorithm) -> dict[str, Any]:
     """The name and the plain settings of an algorithm that has not started."""
     if isinstance(algorithm, OwnAlgorithm) and (own := algorithm.settings()):

@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ Rows = NDArray[np.int64]
 
 # The prior, in which the controls share one total by their weights. Spreads are of logarithms.
 _TOTAL = 2.5
-_OTHER_CHOICE, _OTHER_NUMBER, _WHOLE_RANGE = 0.9, 0.4, 2.0
+_OTHER_CHOICE, _OTHER_NUMBER, _WHOLE_RANGE, _ALIGNED = 0.9, 0.4, 2.0, 1.2
 _PRODUCTS = 6.0  # Their own total, which they share equally.
 _SPREAD = 1.6
 _SIGNAL, _SIGNAL_SPREAD = 1.8, 0.7
@@ -45,10 +46,11 @@ class Geometry:
     other. That is the belief that each choice has its own effect on the default build.
 
     Each pair of sizes adds a term for their product, since that is what a GPU runs out of: a
-    block's threads, a tile's area, a buffer's bytes.
+    block's threads, a tile's area, a buffer's bytes. A size adds one more for whether it is a power
+    of two, since those fill warps and memory segments where their neighbours do not.
     """
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, products: bool = True, alignment: bool = True) -> None:
         sizes = np.array(space.sizes)
         ranks = [places(control) for control in space.controls]
         self._starts = np.cumsum(sizes) - sizes
@@ -65,11 +67,20 @@ class Geometry:
         shares[self._ordered] = _OTHER_NUMBER
         logs = [_logs_of_a_size(control) for control in space.controls]
         spans = np.array([np.ptp(values) for values in logs])
-        pairs = list(itertools.combinations(np.flatnonzero(spans)[:_MOST_SIZES], 2))
+        pairs = list(itertools.combinations(np.flatnonzero(spans * products)[:_MOST_SIZES], 2))
         self._logs, self._pairs = np.concatenate(logs), np.array(pairs, int).reshape(-1, 2)
         self._spans = spans[self._pairs].sum(axis=1)
-        products = np.full(len(pairs), _PRODUCTS / max(len(pairs), 1))
-        self.prior = np.hstack([weights * shares, weights[self._ordered] * _WHOLE_RANGE, products])
+        powers = [_powers_of_two(control) for control in space.controls]
+        self._powers = np.concatenate(powers)
+        self._aligned = np.flatnonzero([alignment * np.ptp(each) for each in powers])
+        self.prior = np.hstack(
+            [
+                weights * shares,
+                weights[self._ordered] * _WHOLE_RANGE,
+                weights[self._aligned] * _ALIGNED,
+                np.full(len(pairs), _PRODUCTS / max(len(pairs), 1)),
+            ]
+        )
 
     def embed(self, known: Rows, asked: Rows | None = None) -> Points:
         """Only the choices that occur get a column, so a control may have very many."""
@@ -80,7 +91,9 @@ class Geometry:
         points = np.zeros((len(rows), len(groups)))
         np.put_along_axis(points, (np.cumsum(occurs) - 1)[codes], self._lengths[codes], axis=1)
         products = self._logs[codes[:, self._pairs]].sum(axis=2) / self._spans
-        points[:, occurs.sum() :] = np.hstack([self._heights[codes[:, self._ordered]], products])
+        heights = self._heights[codes[:, self._ordered]]
+        powers = self._powers[codes[:, self._aligned]]
+        points[:, occurs.sum() :] = np.hstack([heights, powers, products])
         return Points(points[: len(known)], points[len(known) :], groups)
 
 
@@ -89,6 +102,13 @@ def _logs_of_a_size(control: Control) -> Matrix:
     choices = control.choices
     is_size = places(control).min() >= 0 and all(0 < value < math.inf for value in choices)
     return np.array([math.log(v) if is_size and len(choices) > 2 else 0.0 for v in choices])
+
+
+def _powers_of_two(control: Control) -> Matrix:
+    """Ones for those, if the control is a size in whole numbers."""
+    choices = control.choices
+    whole = _logs_of_a_size(control).any() and all(isinstance(v, Integral) for v in choices)
+    return np.array([whole and int(value).bit_count() == 1 for value in choices], float)
 
 
 def _matern(first: Matrix, second: Matrix, weights: Matrix) -> tuple[Matrix, Matrix]:

@@ -23,6 +23,7 @@ from ciq.core.space import plain
 from ciq.core.version import __version__
 from ciq.core.workload import Workload
 from ciq.search.algorithms import Given
+from ciq.search.surrogate import FirstSurrogate, Surrogate
 from ciq.tuning.problem import TuningProblem
 from ciq.tuning.tune import tune
 from ciq.workloads.replay.workload import ReplayJob
@@ -175,6 +176,10 @@ class Runner:
 
 def fingerprint(algorithm: Any) -> str:
     """A hash of an algorithm's settings, its operators' too, and of the user's code behind it."""
+    if isinstance(algorithm, FirstSurrogate):  # The bare name is the key of its saved searches.
+        algorithm = "surrogate"
+    elif algorithm == "surrogate":
+        algorithm = Surrogate()
     return hash_of(_opened(algorithm, set()))
 
 

@@ -29,7 +29,7 @@ from ciq.runs.directory import file_name, make_folder, new_folder
 from ciq.search.algorithms import Sampler, create, describe
 from ciq.studies.cells import Cell, Runner, Subject, fingerprint
 from ciq.studies.comparison import BLOCKS, Comparison, Key
-from ciq.studies.manifest import claim
+from ciq.studies.manifest import claim, resumed
 from ciq.studies.output import write_all
 from ciq.tuning.loop import Given, as_algorithm
 
@@ -71,6 +71,7 @@ def compare(
         with answered_by(backend.ask):
             runner = Runner(_subjects(workloads, objectives), _algorithms(algorithms), budget)
         folder = new_folder("study") if out is None else as_path("out", out)
+        runner = resumed(runner, folder)
         claim(folder, runner, seed_list, blocks)
         cells = _complete(runner, _paths(runner, seed_list, folder), backend, scale, progress)
     order = itertools.product(runner.subjects, runner.algorithms, seed_list)

@@ -3,24 +3,32 @@
 import contextlib
 import inspect
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 from pymoo.core.algorithm import Algorithm
 
 from ciq.core.errors import CiqError
-from ciq.core.files import write_whole
+from ciq.core.files import read_versioned, write_whole
 from ciq.core.space import plain
 from ciq.runs.directory import make_folder
-from ciq.search.algorithms import create, describe
+from ciq.search.algorithms import as_begun, create, describe
 from ciq.studies.cells import Runner, environment, fingerprint
 
 MANIFEST = "study.json"
 
 _LIBRARIES = {"pymoo", "optuna", "ciq", "numpy", "scipy", "builtins"}
 _MOST_DEPTH = 6
+_FORMAT, _MAX_BYTES = "ciq-study", 64 << 20
+
+
+class _Manifest(BaseModel):
+    """The part that is read again."""
+
+    algorithms: dict[str, Any]
 
 
 def claim(folder: Path, runner: Runner, seeds: list[int], blocks: str) -> None:
@@ -30,7 +38,7 @@ def claim(folder: Path, runner: Runner, seeds: list[int], blocks: str) -> None:
         raise CiqError(f"{folder} is neither empty nor a study's folder; choose another")
     subjects, algorithms = runner.subjects.items(), runner.algorithms.items()
     manifest = {
-        "format": "ciq-study",
+        "format": _FORMAT,
         "version": 1,
         "budget": runner.budget,
         "seeds": seeds,
@@ -42,6 +50,15 @@ def claim(folder: Path, runner: Runner, seeds: list[int], blocks: str) -> None:
         "environment": environment(),
     }
     write_whole(folder / MANIFEST, json.dumps(plain(manifest), indent=1) + "\n")
+
+
+def resumed(runner: Runner, folder: Path) -> Runner:
+    """With each algorithm as the study in `folder` began it, if there is one."""
+    with contextlib.suppress(CiqError):
+        earlier = read_versioned(folder / MANIFEST, _Manifest, _FORMAT, 1, _MAX_BYTES).algorithms
+        named = {n: as_begun(given, earlier.get(n)) for n, given in runner.algorithms.items()}
+        return replace(runner, algorithms=named)
+    return runner
 
 
 def _code(algorithm: Any) -> dict[str, Any]:

@@ -1,13 +1,15 @@
 """A whole search in one call."""
 
+import contextlib
 import os
 import time
 from collections.abc import Iterable
 from typing import Any
 
-from ciq.core.errors import positive_number, whole_number
+from ciq.core.errors import CiqError, as_path, positive_number, whole_number
 from ciq.core.objective import Limits, Objectives
 from ciq.core.workload import Workload
+from ciq.runs.record import Record
 from ciq.search import algorithms
 from ciq.tuning.loop import Given, as_algorithm
 from ciq.tuning.starts import Start, read_starts
@@ -51,7 +53,7 @@ def tune(
     SystemExit.
     """
     started = time.monotonic()
-    algorithm = as_algorithm(algorithm)
+    algorithm = algorithms.as_begun(as_algorithm(algorithm), _recorded_algorithm(out))
     searcher = algorithms.create(algorithm)
     plan = Plan(
         algorithms.describe(algorithm, searcher),
@@ -67,3 +69,9 @@ def tune(
         workload, objectives, seed=seed, out=out, progress=progress, plan=plan, **settings
     ) as tuner:
         return tuner.search(searcher)
+
+
+def _recorded_algorithm(out: Any) -> dict[str, Any] | None:
+    with contextlib.suppress(CiqError):  # The tuner says what is wrong with a folder.
+        return Record.read(as_path("out", out)).algorithm
+    return None

@@ -13,6 +13,7 @@ import pytest
 from search_support import contents, journal, search
 
 import ciq
+from ciq.search.algorithms import as_begun
 
 FOLDER = Path(__file__).parents[1] / "fixtures/v1/searches"
 RECORDED = json.loads((FOLDER / "trials.json").read_text())
@@ -31,7 +32,8 @@ LIBRARIES = {
 @pytest.mark.parametrize("name", ["controls", "recording"])
 def test_a_seed_gives_the_released_trials(name, algorithm):
     workload = released.Controls() if name == "controls" else released.recording()
-    trials = search(workload, algorithm, released.BUDGET, released.SEED)
+    begun = as_begun(algorithm, {"name": algorithm})
+    trials = search(workload, begun, released.BUDGET, released.SEED)
     found = [f"{trial.generation}:{''.join(map(str, trial.genes))}" for trial in trials]
     expected = RECORDED[f"{name} {algorithm}"].split()
     if any(released.libraries()[library] != RECORDED[library] for library in LIBRARIES[algorithm]):
@@ -46,6 +48,24 @@ def test_a_released_search_resumes_on_its_course(state):
     run = released.tune(released.recording(), "random", "run")
     assert journal("run")[: len(before)] == before and run.front["confirmed"].all()
     assert released.course("run") == RECORDED["recording random"]
+
+
+def test_a_released_search_or_study_of_the_surrogate_goes_on_as_it_began(monkeypatch):
+    monkeypatch.setattr("ciq.studies.compare.write_all", lambda comparison: None)
+    workload, first = released.recording(), as_begun("surrogate", {"name": "surrogate"})
+    former, present = ([t.genes for t in search(workload, a, 30, 7)] for a in (first, "surrogate"))
+    assert former != present
+    assert released.tune(workload, first, "run", 16).record.algorithm == {"name": "surrogate"}
+    released.tune(workload, "surrogate", "run", 30)
+    assert [tuple(map(int, word[2:])) for word in released.course("run").split()] == former
+
+    def configs(algorithm, seeds, out):
+        settings = {"seeds": seeds, "budget": 30, "workers": 1, "progress": False, "out": out}
+        return ciq.compare({"w": workload}, [algorithm], **settings).cells["w", "surrogate", 7]
+
+    began = configs(first, [7], "old")
+    assert configs("surrogate", [7], "old") == began  # Even in the time that it took.
+    assert configs("surrogate", [7], "new").configs != began.configs
 
 
 def test_a_released_search_of_a_function_resumes():

@@ -97,6 +97,15 @@ def test_ruggedness_tells_a_slope_from_a_chessboard(script):
     assert slope[0] > 0.4 and slope[1] == 1 and board == (pytest.approx(-1), 8)
 
 
+def test_a_table_replaces_its_own_block_of_a_page_even_if_that_is_empty(script, monkeypatch):
+    documents, page = script("documents"), "<!-- a -->\n{}<!-- end -->\n<!-- b -->\n<!-- end -->\n"
+    monkeypatch.setattr(documents, "DOCS", Path())
+    Path("page.md").write_text(page.format(""))
+    for text in ("first", r"\1"):
+        documents.put("a", text)
+        assert Path("page.md").read_text() == page.format(f"{text}\n")
+
+
 def test_independent_searches_share_no_reading(script, gpu):
     contest = script("contest")
     with ciq.TuningProblem(twice(), ["runtime", "compile_time"], workers=1) as problem:

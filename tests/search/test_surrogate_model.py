@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
-from search_support import Here
+from search_support import SPACE as SIZES
+from search_support import Here, bowl, tune
 
 import ciq
 from ciq.core.space import Space, option, parameter
@@ -150,3 +151,44 @@ def test_a_long_stall_keeps_trying_near_the_best_and_does_not_stay_bold():
     for generation in range(3, 8):
         changes = [np.count_nonzero(t.genes) for t in trials if t.generation == generation]
         assert min(changes) <= 3
+
+
+def test_it_tries_the_best_trial_with_a_choice_that_was_written_off():
+    def trap(config):
+        """The way down is on the plateau, and only its foot is better without `safe`."""
+        height = sum(abs(config[name] - 13) for name in "xyz")
+        return 10 + height if config["safe"] else 1 if height < 3 else 500
+
+    workload = Here(trap, {"safe": [True, False], **dict.fromkeys("xyz", range(20))})
+    probing, trusting = (
+        min(t.outcome.values["cost"] for t in search(workload, ciq.Surrogate(probes=n), 75)[0])
+        for n in (2, 0)
+    )
+    assert probing == 1 and trusting >= 10
+
+
+def test_compiler_controls_are_not_probed():
+    workload = Synthetic(200)
+    ours, first = (search(workload, a, 47)[0] for a in ("surrogate", surrogate.FirstSurrogate()))
+    assert [trial.genes for trial in ours] == [trial.genes for trial in first]
+
+
+def test_the_model_carries_what_a_power_of_two_does_to_one_that_it_has_not_seen():
+    space = Space((parameter("x", range(16, 257, 16)),))
+    errors = []
+    for geometry in (Geometry(space), Geometry(space, alignment=False)):
+        model, points = Process(geometry), geometry.embed(np.arange(15)[:, None], np.array([[15]]))
+        model.fit(points, np.isin(np.arange(15), [0, 1, 3, 7]).astype(float), steps=50)
+        errors.append(1 - model.predict(points)[0][0])
+    assert errors[0] < 0.1 and errors[1] > 0.5
+
+
+def test_its_settings_set_its_steps_and_are_those_of_a_run():
+    workload, small = Here(bowl, SIZES), ciq.Surrogate(batch=3, first_sample=5, candidates=40)
+    run = tune(workload, small, budget=11, out="run")
+    assert np.bincount(run.trials["generation"]).tolist() == [0, 5, 3, 3]
+    with pytest.raises(ciq.CiqError, match="batch"):
+        tune(workload, "surrogate", out="run")
+    for wrong in ({"batch": 0}, {"batch": 251}, {"candidates": 3}, {"probes": -1}):
+        with pytest.raises(ciq.CiqError, match=next(iter(wrong))):
+            ciq.Surrogate(**wrong)
