@@ -117,6 +117,7 @@ def explain(
     from ciq.cli.saved import Saved, why_not_timed
     from ciq.core.files import write_whole
     from ciq.kernels.job import ON_THE_GPU
+    from ciq.shipping.run import swap_of
     from ciq.tuning import explain as method
     from ciq.tuning.fitting import fit
 
@@ -125,6 +126,8 @@ def explain(
     if save and not save.absolute().parent.is_dir():
         raise CiqError(f"cannot write {save}: there is no folder {save.parent}")
     saved = Saved.find(path)
+    if save and saved.acf.swap and swap_of(save).exists():
+        raise CiqError(f"{swap_of(save)} exists; choose a new file")
     source, goal = saved.workload(workload), saved.objective(objective)
     if source is None:
         raise CiqError(_NO_WORKLOAD)
@@ -137,6 +140,8 @@ def explain(
         explanation = method.explain(fitting, saved.acf)
     _print(explanation)
     if save:
+        if explanation.swap:
+            write_whole(swap_of(save), explanation.swap)
         write_whole(save, explanation.acf.dumps())
 
 

@@ -33,6 +33,10 @@ def swaps_in(paths: Sequence[Path], say: Say) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
+def swap_of(acf: Path) -> Path:
+    return acf.with_name(acf.name.removesuffix(_ACF) + _SWAP)
+
+
 def environment(swaps: Sequence[Path]) -> dict[str, str]:
     """The variables with which a program follows the swaps, with no Python involved."""
     paths = [str(swap.absolute()) for swap in swaps]
@@ -86,7 +90,7 @@ def _beside(acf: Path) -> Path:
         raise CiqError(
             "it has no swap; only a captured kernel's ACF does, and ciq nvcc applies others"
         )
-    swap = acf.with_name(acf.name.removesuffix(_ACF) + _SWAP)
+    swap = swap_of(acf)
     try:
         with open(swap, "rb") as file:
             if file_digest(file, "sha256").hexdigest() != wanted:

@@ -27,7 +27,7 @@ from ciq.tuning.evaluator import Evaluator
 from ciq.tuning.finalists import FINALISTS, distinct, most_finalists, promising, readings
 from ciq.tuning.guards import check_guards
 from ciq.tuning.rounds import Contender, Referee, build_rounds
-from ciq.tuning.schedule import affordable_finalists, end_of_rounds, form_seconds
+from ciq.tuning.schedule import affordable_finalists, end_of_rounds
 from ciq.tuning.shrink import shrink
 
 _PASSES = 4
@@ -52,8 +52,7 @@ def confirm(
 ) -> Confirmation:
     job, space, pipeline = evaluator.job, evaluator.space, evaluator.pipeline
     count = affordable_finalists(job, pipeline)
-    until = end_of_rounds(pipeline, form_seconds(job, pipeline.costs()))
-    referee = Referee(job, space, pipeline, until=until)
+    referee = Referee(job, space, pipeline, until=end_of_rounds(pipeline, job))
     limits = limits or {}
     codes = _within(distinct(trials), space.default, job.objectives, limits)
     baseline = [row for row, trial in enumerate(codes) if trial.genes == space.default]

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from ciq.acf.model import Acf
 from ciq.analysis.intervals import ALPHA, Estimate, estimate, ratio
+from ciq.capture.plan import SUFFIX
 from ciq.core.errors import CiqError
 from ciq.core.objective import Objective
 from ciq.core.space import Control, Genes, plain
+from ciq.runs.results import acf_of
 from ciq.tuning.fitting import Fitting
 from ciq.tuning.rounds import Contender
 from ciq.tuning.shrink import shrink, without
@@ -32,6 +34,8 @@ class Explanation:
     worths: list[Worth]
     dropped: list[str]
     acf: Acf
+    swap: bytes | None
+    """The file that belongs beside the ACF of a captured kernel."""
 
 
 def explain(fitting: Fitting, acf: Acf) -> Explanation:
@@ -54,9 +58,10 @@ def explain(fitting: Fitting, acf: Acf) -> Explanation:
         cost = None if c.failure else ratio(c.readings[goal.name], shrunk.readings[goal.name])
         worths.append(Worth(control, plain(control.choices[genes[at]]), c, cost))
     worths.sort(key=lambda worth: -goal.sign * worth.cost.value if worth.cost else 0)
-    smaller = fitting.acf(shrunk, fitting.figures(shrunk, default, ALPHA))
+    shipment = fitting.shipment(shrunk)
+    smaller = acf_of(shipment, fitting.figures(shrunk, default, ALPHA))
     dropped = [name for name in space.changes(whole) if name not in space.changes(genes)]
-    return Explanation(goal, default, shrunk, worths, dropped, smaller)
+    return Explanation(goal, default, shrunk, worths, dropped, smaller, shipment.files.get(SUFFIX))
 
 
 def _needed(fitting: Fitting, genes: Genes, goal: Objective) -> Genes:

@@ -12,7 +12,7 @@ from ciq.controls.keys import with_distinct_names
 from ciq.core.errors import CiqError
 from ciq.core.objective import Objectives
 from ciq.core.space import Control, Genes, Space, option, spelling
-from ciq.core.workload import Workload
+from ciq.core.workload import Shipment, Workload
 from ciq.kernels.job import Kernel
 from ciq.ptx.names import readable
 from ciq.runs import results
@@ -91,9 +91,11 @@ class Fitting:
         return results.measurements(ours.readings, default.readings, goals, verdicts)
 
     def acf(self, contender: Contender, figures: dict[str, Measurement] | None = None) -> Acf:
+        return results.acf_of(self.shipment(contender), figures or {})
+
+    def shipment(self, contender: Contender) -> Shipment:
         assert contender.build is not None
-        shipment = self.job.ship(self.space, self.space.config(contender.genes), contender.build)
-        return results.acf_of(shipment, figures or {})
+        return self.job.ship(self.space, self.space.config(contender.genes), contender.build)
 
 
 @contextmanager

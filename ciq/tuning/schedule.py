@@ -40,10 +40,10 @@ def confirming_seconds(job: Job, costs: Costs, finalists: int) -> float:
     measuring = costs.set_up + contenders * ROUNDS * _careful_reading(costs)
     shrinking = math.ceil(finalists * _SHRINKING_BUILDS / costs.workers) * costs.build
     rounds = max(building, measuring) + shrinking * bool(job.paced)
-    return rounds / _ROUNDS_SHARE + _last_builds(costs) + form_seconds(job, costs)
+    return rounds / _ROUNDS_SHARE + _last_builds(costs) + _form_seconds(job, costs)
 
 
-def form_seconds(job: Job, costs: Costs) -> float:
+def _form_seconds(job: Job, costs: Costs) -> float:
     """For confirming the best point in the form that a build ships, if that is another."""
     if not job.has_form_for_a_build:
         return 0.0
@@ -54,12 +54,13 @@ def _careful_reading(costs: Costs) -> float:
     return costs.reading and max(_CAREFUL * costs.reading, _LEAST_READING)
 
 
-def end_of_rounds(pipeline: Pipeline, kept: float = 0.0) -> float:
-    """When the rounds must end, to leave time for the work on the front, and `kept` seconds."""
+def end_of_rounds(pipeline: Pipeline, job: Job | None = None) -> float:
+    """When the rounds must end, to leave time for the work on the front, and on `job`'s form."""
     if pipeline.limit == math.inf:
         return math.inf
-    now = time.monotonic()
-    return now + _ROUNDS_SHARE * (pipeline.limit - kept - now - _last_builds(pipeline.costs()))
+    now, costs = time.monotonic(), pipeline.costs()
+    kept = _last_builds(costs) + (_form_seconds(job, costs) if job else 0)
+    return now + _ROUNDS_SHARE * (pipeline.limit - now - kept)
 
 
 def _last_builds(costs: Costs) -> float:

@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 from capture_support import PROGRAMS
 from compiling_support import compiler
+from typer.testing import CliRunner
 
 import ciq
 from ciq.acf.model import Acf
 from ciq.acf.staleness import Tuned
+from ciq.cli import app
 from ciq.core.errors import CiqError, TrialError
 from ciq.core.space import Space
 from ciq.kernels.captured import obstacles
@@ -69,6 +71,15 @@ def test_a_swap_runs_only_the_launches_that_its_kernel_assumes(fake, from_source
     nvcc = ["nvcc", "--apply-controls=k.acf.json", "-arch=sm_90", "-cubin", "kernels.cu"]
     done = subprocess.run([sys.executable, "-m", "ciq", *nvcc], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_swap_is_verified_and_explained(fake):
+    fake.capture("start load=kernels.ptx launch=0")
+    kernel = ciq.CapturedKernel("captured", families=["launch"])
+    ciq.tune(kernel, "random", objectives="registers", budget=2, workers=1, out="run")
+    assert "The ACF holds" in CliRunner().invoke(app, ["verify", "run"]).output
+    done = CliRunner().invoke(app, ["explain", "run", "--save", "less.acf.json"])
+    assert swaps_in([Path("less.acf.json")], print) == [Path("less.swap")], done.output
 
 
 def test_a_kernel_without_source_is_specialised_in_its_ptx(fake, monkeypatch):
