@@ -74,9 +74,10 @@ def test_a_swap_runs_only_the_launches_that_its_kernel_assumes(fake, from_source
 
 
 def test_a_swap_is_verified_and_explained(fake):
-    fake.capture("start load=kernels.ptx launch=0")
-    kernel = ciq.CapturedKernel("captured", families=["launch"])
-    ciq.tune(kernel, "random", objectives="registers", budget=2, workers=1, out="run")
+    fake.capture("start load=kernels.ptx rows=1")
+    kernel = ciq.CapturedKernel("captured", families=["flags"]).changed(screening=0.0)
+    start = [{"opt_level": 1}]
+    ciq.tune(kernel, objectives="code_bytes", start_from=start, budget=2, workers=1, out="run")
     assert "The ACF holds" in CliRunner().invoke(app, ["verify", "run"]).output
     done = CliRunner().invoke(app, ["explain", "run", "--save", "less.acf.json"])
     assert swaps_in([Path("less.acf.json")], print) == [Path("less.swap")], done.output

@@ -99,7 +99,7 @@ def test_figures_are_shown_to_the_place_of_their_intervals():
     ("words", "message"),
     [
         (["tune", RMSNORM, "--compile-only", "--flags", "'-O3"], "flags cannot be read"),
-        (["tune", "."], "is a folder"),
+        (["tune", "."], "is not a capture"),
         (["show", RMSNORM], "it is a file"),
         (["nvcc", "--apply-controls=.", "-c", RMSNORM], "is a folder"),
         (["explain", "run", "--save", "absent/k.json"], "there is no folder absent"),
