@@ -50,6 +50,7 @@ def test_the_demo_and_explain_on_the_real_gpu():
     assert "all together" in run("explain", "run")
 
 
+@pytest.mark.slow
 def test_explain_shows_each_control_by_its_line_and_saves_a_shrunk_acf(no_gpu):
     shutil.copy(RMSNORM, "k.cu")
     workload = ciq.CudaKernel("k.cu", arch="sm_90", families=["loops"], compiler=QUICKEST)

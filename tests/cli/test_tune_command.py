@@ -114,6 +114,7 @@ def test_a_misspelt_kernel_gets_one_line_and_the_list_to_choose_from(command):
     assert error.startswith("ciq: error: ") and "did you mean 'fill'" in error
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_line():
     ours, theirs = pty.openpty()
     write("w.py", WORKLOAD.replace("PAUSE", "0.1"))

@@ -57,6 +57,7 @@ def test_unroll_factors_that_make_long_code_are_seldom_drawn():
     assert 0 < drawn[16] < drawn[4] / 3
 
 
+@pytest.mark.slow
 def test_two_hot_loops_among_two_hundred_keep_their_share_of_the_search():
     cold = "".join(
         f"#pragma unroll 1\nfor (int j = 0; j < n; j++) v = v * v + {k}.5f;\n" for k in range(198)

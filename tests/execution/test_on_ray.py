@@ -102,6 +102,7 @@ def test_a_search_that_loses_a_node_ends_as_on_one_machine(cluster, tmp_path, mo
     assert not left_behind()
 
 
+@pytest.mark.slow
 def test_a_kernel_is_tuned_on_the_gpus_that_are_left(cluster, fake_gpu, monkeypatch):
     """One GPU is lost in the search, and the confirming one in the confirmation."""
     machine = [{"uuid": str(number), "slowness": 1 + number / 10} for number in range(3)]
@@ -152,6 +153,7 @@ def test_the_actor_measures_on_a_real_gpu(cluster):
     assert run.front.iloc[0]["runtime_ratio"] < 0.6
 
 
+@pytest.mark.slow
 def test_compiles_that_are_compared_stay_on_one_node_and_a_missing_header_is_no_failure(cluster):
     Path("k.cu").write_text("#include PICK\n__global__ void k(int* x) { *x = VALUE; }\n")
     for number in (1, 2):
@@ -172,6 +174,7 @@ def test_compiles_that_are_compared_stay_on_one_node_and_a_missing_header_is_no_
         assert pipeline.moves == 1
 
 
+@pytest.mark.slow
 def test_a_study_spreads_over_a_connection_of_the_users(cluster):
     import ray
 

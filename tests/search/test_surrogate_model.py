@@ -106,6 +106,7 @@ def search(workload, algorithm, budget):
         return problem.log.trials(), searcher
 
 
+@pytest.mark.slow
 def test_it_beats_nsga2_on_dozens_of_noisy_controls_from_the_same_sample():
     ratios = []
     for workload in map(Synthetic, range(200, 206)):

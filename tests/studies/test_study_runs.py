@@ -66,6 +66,7 @@ def compare(monkeypatch):
     return lambda *args, **options: ciq.compare(*args, **quick | options)
 
 
+@pytest.mark.slow
 def test_the_command_writes_what_python_gives_whatever_the_workers(request, monkeypatch):
     Path("mine.py").write_text(MINE)
     Path("paper.toml").write_text(STUDY)

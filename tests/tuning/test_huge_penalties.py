@@ -51,6 +51,7 @@ def test_a_penalised_point_displaces_no_other_and_is_shown():
     assert CliRunner().invoke(app, ["report", "run"], catch_exceptions=False).exit_code == 0
 
 
+@pytest.mark.slow
 def test_a_study_draws_a_front_with_a_penalised_point(monkeypatch):
     monkeypatch.setattr("ciq.studies.output._DOTS_AN_INCH", 30)
     workloads = {"w": workload(penalised, ["a", "b"])}
