@@ -73,7 +73,6 @@ def test_a_swap_runs_only_the_launches_that_its_kernel_assumes(fake, from_source
     assert (done.returncode, done.stderr) == (0, "")
 
 
-@pytest.mark.slow
 def test_a_swap_is_verified_and_explained(fake):
     fake.capture("start load=kernels.ptx rows=1")
     kernel = ciq.CapturedKernel("captured", families=["flags"]).changed(screening=0.0)

@@ -46,7 +46,6 @@ def test_each_kernel_of_a_file_takes_its_own_acf_and_the_others_stay():
     assert all(path.read_bytes() == data for path, data in before.items())
 
 
-@pytest.mark.slow
 def test_an_object_for_several_targets_with_a_response_and_a_dependency_file():
     tuned = of_sum()
     write("a dir/é.cu", '// Moved and commented.\n#include "h.h"\n' + SUM + OTHER)
@@ -66,7 +65,6 @@ def test_an_object_for_several_targets_with_a_response_and_a_dependency_file():
     assert "a\\ dir/k.acf.json \\\n" in rule
 
 
-@pytest.mark.slow
 def test_an_executable_whose_kernel_has_a_name_that_nvcc_makes_up():
     text = "namespace {\n%s struct Start { Start() { if (!this) sum<<<1, 64>>>(0, 0, 0); } } s; }"
     tuned = point(write("sum.cu", text % SUM), "sum", {"unroll@sum/loop0": 1})
@@ -85,7 +83,6 @@ def test_an_executable_whose_kernel_has_a_name_that_nvcc_makes_up():
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="no make")
-@pytest.mark.slow
 def test_a_makefile_rebuilds_when_the_acf_changes_and_stops_when_it_is_stale():
     tuned = of_sum()
     write("sum.cu", SUM + PROGRAM)
@@ -172,7 +169,6 @@ def test_an_acf_that_is_not_applied_is_a_warning():
     assert "is not applied: -G" in warning
 
 
-@pytest.mark.slow
 def test_a_kernel_may_have_an_acf_for_each_architecture_but_not_two_for_one():
     hopper, ampere = of_sum(), of_sum(arch="sm_80")
     write("sum.cu", SUM)

@@ -130,7 +130,6 @@ def test_a_static_variable_that_a_new_kernel_writes_is_not_folded():
 
 
 @needs_nvcc
-@pytest.mark.slow
 def test_two_acfs_with_sites_in_one_helper_build_together():
     text = f"__device__ float total{TOTAL}" + "".join(
         f'extern "C" __global__ void {name}(float* x, int n) {{ x[n] = total(x, n) * {gain}; }}\n'

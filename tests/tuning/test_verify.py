@@ -54,7 +54,6 @@ def test_verify_passes_a_true_acf_and_fails_a_stale_one(gpu, monkeypatch, tmp_pa
         command("verify", "run")
 
 
-@pytest.mark.slow
 def test_verify_fails_an_acf_that_has_lost_its_gain(fake_gpu):
     fake_gpu()
     acf = shutil.copy(tuned_project(), "best.acf.json")
@@ -78,7 +77,6 @@ def test_without_a_gpu_verify_only_rebuilds_and_says_so(fake_gpu, monkeypatch, r
         ciq.load_kernel(acf)
 
 
-@pytest.mark.slow
 def test_a_run_is_verified_exported_and_resumed_after_a_move(no_gpu, monkeypatch, tmp_path):
     """Its kernel is in an anonymous namespace, whose symbol varies with the file's path."""
     files = {

@@ -97,7 +97,6 @@ def test_a_failing_default_stops_with_the_compilers_message_and_leaves_no_run():
     assert not Path("run").exists()
 
 
-@pytest.mark.slow
 def test_noise_in_a_null_space_is_no_gain():
     # The noise follows the count of runs, and one worker makes their order the same each time.
     noise = "echo >> count; echo cost: $((1000 + $(wc -l < count | cksum | cut -c4-5 | tr 0 1)))"
@@ -107,7 +106,6 @@ def test_noise_in_a_null_space_is_no_gain():
     assert list(run.front["trial"]) == [0]
 
 
-@pytest.mark.slow
 def test_a_resume_is_refused_when_a_command_or_a_source_has_changed():
     def workload(*flags, **options):
         flags = ["-include", "cost.h", "-DCOST={n}*UNIT", "-Iinclude", *flags]
