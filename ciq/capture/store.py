@@ -43,12 +43,12 @@ class Store:
         self.size = 0
         """The bytes that this object has stored, and not removed."""
 
-    def put(self, content: bytes, make_room: Callable[[int], None] = lambda size: None) -> str:
-        """The content's name. `make_room` is first given its size, if it is new."""
-        return self.put_as(name_of(content), content, make_room)
+    def put(self, content: bytes) -> str:
+        """The content's name."""
+        return self.put_as(name_of(content), content, lambda size: None)
 
     def put_as(self, name: str, content: bytes, make_room: Callable[[int], None]) -> str:
-        """For a caller that has the content's name already."""
+        """For a caller that has the name already. `make_room` is first given its size, if new."""
         if name not in self._sizes:
             make_room(len(content))
             write_private(self._folder / name, content)

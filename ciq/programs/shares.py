@@ -64,10 +64,8 @@ def share_out(
     room = (machine.gpu_bytes or math.inf) - _footprint(capture, ranked[0][1])
     for saving, kernel in ranked[1 : top or max(2, cores * 3 // 4)]:
         covered = sum(each for each, _ in chosen) >= _ENOUGH * sum(savings)
-        cold, size = (
-            (kernel.seconds or 0) < _LEAST_SHARE * capture.seconds,
-            _footprint(capture, kernel),
-        )
+        cold = (kernel.seconds or 0) < _LEAST_SHARE * capture.seconds
+        size = _footprint(capture, kernel)
         if top or not (covered or cold or size > room):
             chosen.append((saving, kernel))
             room -= size

@@ -1,41 +1,29 @@
-"""The search of a captured kernel. Its baseline is the program's own binary, and each of its ACFs
-has a swap beside it."""
+"""The search of a captured CUDA kernel, and its form for the program's build."""
 
 from dataclasses import replace
-from hashlib import sha256
-from pathlib import Path
 
 from ciq.capture import plan
 from ciq.capture.bench import ReplayBench
-from ciq.controls import aliasing, families, launch, registers, unnamed
+from ciq.controls import families, launch, registers, unnamed
 from ciq.controls.family import Code, Survey
 from ciq.controls.keys import by_site, kind_of
 from ciq.core.errors import CiqError
-from ciq.core.objective import Objectives
 from ciq.core.space import Config, Space
 from ciq.core.workload import Build, Shipment
 from ciq.kernels.builder import PLAN
 from ciq.kernels.captured import arguments, obstacles
 from ciq.kernels.captured.description import CapturedDescription
 from ciq.kernels.captured.language import CapturedLanguage
-from ciq.kernels.description import Description
-from ciq.kernels.job import KernelJob
+from ciq.kernels.swap_job import SwapJob, with_swap
 from ciq.measure import hardware
 from ciq.measure.bench import Bench
-from ciq.ptx import body
 
-# No ACF can hold these two, since they are not kinds.
-_REBUILT = "<rebuilt>"  # Screening compares its builds with the rebuilt default.
-_FOR_A_BUILD = "<for a build>"
+_FOR_A_BUILD = "<for a build>"  # No ACF can hold it, since it is no kind.
 
 
-class CapturedJob(KernelJob):
+class CapturedJob(SwapJob):
     _kernel: CapturedDescription
     _language: CapturedLanguage
-
-    def _set_up(self, kernel: Description, objectives: Objectives | None, scratch: Path) -> None:
-        super()._set_up(kernel, objectives, scratch)
-        self._base |= {_REBUILT: True}
 
     def pack(self, config: Config) -> Config:
         packed = super().pack(config)
@@ -70,7 +58,7 @@ class CapturedJob(KernelJob):
             fields["promises"] = fields["promises"] | {"whole_module": False}
         elif self._kernel.is_swapped:
             swap = plan.encode(self._swap(config, bound=bool(fields["promises"]["block"])))
-            return Shipment(fields | {"swap": sha256(swap).hexdigest()}, {plan.SUFFIX: swap})
+            return with_swap(Shipment(fields, {}), swap)
         return Shipment(fields, shipment.files)
 
     def _with_implied(self, config: Config) -> Config:
@@ -89,9 +77,7 @@ class CapturedJob(KernelJob):
         code = Code(built.module, built.entry, self._language.outline())
         if obstacle := obstacles.to_swapping(code):
             raise CiqError(f"the tuned kernel cannot be swapped, since {obstacle}")
-        # Blocks that wait for each other must fit the GPU at once, as only these are known to.
-        reached = self._default.module.reached_from(self._default.entry)
-        waits = any(next(aliasing.waits(body.parse(i.body)), None) for i in reached if i.body)
+        waits = self._blocks_wait()
         sizes = by_site(config, launch.SHAPE) | by_site(config, unnamed.EXTENT)
         guards = plan.Guards(
             arguments.masks(config, kernel.parameters, self._kernel.layouts),
@@ -108,13 +94,9 @@ class CapturedJob(KernelJob):
         return self._kernel.capture.code(code.image)
 
     def _bench(self, gpu: hardware.Gpu, default: Build, energy: bool) -> Bench:
-        settings = vars(super()._bench(gpu, default, energy))
-        settings["default"] = replace(default.artifact, cubin=b"")
-        settings["tolerance"] = replace(settings["tolerance"], recorded=True)
         return ReplayBench(
-            **settings,
+            **self._replaying(gpu, default, energy),
             original=self._original(),
-            rebuilt=default.artifact,
             spans=[span for _, saved in self._kernel.saved for span in saved.spans],
             turns=self._kernel.turns,
         )

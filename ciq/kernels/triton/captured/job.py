@@ -1,12 +1,9 @@
-"""The search of a captured Triton kernel. Its baseline is the program's own binary, and each of its
-other ACFs has a swap beside it."""
+"""The search of a captured Triton kernel."""
 
 from dataclasses import replace
-from hashlib import sha256
 from pathlib import Path
 
-from ciq.capture import plan
-from ciq.controls import aliasing, integers
+from ciq.controls import integers
 from ciq.controls.keys import PARAMETER, by_site, parameter_settings
 from ciq.core.errors import CiqError
 from ciq.core.objective import Objectives
@@ -14,28 +11,22 @@ from ciq.core.space import Config, Space
 from ciq.core.workload import Build, Shipment
 from ciq.kernels.builder import PLAN
 from ciq.kernels.description import Description
-from ciq.kernels.job import KernelJob
+from ciq.kernels.swap_job import SwapJob, with_swap
 from ciq.kernels.triton.captured.case import SavedBench
 from ciq.kernels.triton.captured.description import CapturedTritonDescription
 from ciq.kernels.triton.captured.swap import Swap
 from ciq.kernels.triton.language import TritonLanguage
 from ciq.measure import hardware
 from ciq.measure.bench import Bench
-from ciq.ptx import body
 from ciq.source.triton import TritonEdits
 
-_REBUILT = "<rebuilt>"  # Screening compares its builds with the rebuilt default.
 
-
-class CapturedTritonJob(KernelJob):
+class CapturedTritonJob(SwapJob):
     _kernel: CapturedTritonDescription
 
     def _set_up(self, kernel: Description, objectives: Objectives | None, scratch: Path) -> None:
         super()._set_up(kernel, objectives, scratch)
-        self._base |= {_REBUILT: True}
-        reached = self._default.module.reached_from(self._default.entry)
-        # Blocks that wait for each other must fit the GPU at once, as only the saved are known to.
-        self._waits = any(next(aliasing.waits(body.parse(i.body)), None) for i in reached if i.body)
+        self._waits = self._blocks_wait()
         if self._waits and self._kernel.source.by_inductor:
             raise CiqError("it cannot be swapped, since its blocks may wait for each other")
 
@@ -47,11 +38,7 @@ class CapturedTritonJob(KernelJob):
         shipment = super().ship(space, config, build)
         if self._is_default(config):
             return Shipment(shipment.fields, {".cubin": self._kernel.source.cubin})
-        swap = self._swap(config).encode()
-        return Shipment(
-            {**shipment.fields, "swap": sha256(swap).hexdigest()},
-            {**shipment.files, plan.SUFFIX: swap},
-        )
+        return with_swap(shipment, self._swap(config).encode())
 
     def _is_default(self, config: Config) -> bool:
         return config == parameter_settings(self._kernel.defaults)
@@ -76,9 +63,5 @@ class CapturedTritonJob(KernelJob):
         )
 
     def _bench(self, gpu: hardware.Gpu, default: Build, energy: bool) -> Bench:
-        settings = vars(super()._bench(gpu, default, energy))
-        settings["default"] = replace(default.artifact, cubin=b"")
-        settings["tolerance"] = replace(settings["tolerance"], recorded=True)
-        kernel = self._kernel
-        own = {"original": kernel.source.cubin, "rebuilt": default.artifact, "turns": kernel.turns}
-        return SavedBench(**settings, **own, spans=[])
+        settings, kernel = self._replaying(gpu, default, energy), self._kernel
+        return SavedBench(**settings, original=kernel.source.cubin, turns=kernel.turns, spans=[])
