@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from .features import LINE_MARK
 
-_NOISE = re.compile(r"//.*|^\s*\.(loc|file)\s.*", re.M)
+# A function that got a hint is called through a private copy, whose name has a suffix.
+_NOISE = re.compile(r"//.*|^\s*\.(loc|file)\s.*|\$ciq[0-9a-f]+", re.M)
 _BODY = re.compile(r"\.entry k\(.*?\{(.*?)\n\}\s*(?=\n\.|\Z)", re.S)
 _STATEMENT = re.compile(r"([\w$]+):(?!:)|(@!?[%\w]+\s+)?(\.?[a-z][\w.:]*)\s*([^;]*);")
 _HINT = re.compile(r"\.(cg|cs|wt|L[12]::\w+)\b")

@@ -1,5 +1,8 @@
 """The order of blocks, the short rsqrt, and hints beyond the kernel's own plain accesses."""
 
+import operator
+import re
+
 import numpy as np
 import pytest
 from compiling_support import body, both_front_ends, code, compiler, offered, survey, write
@@ -28,29 +31,92 @@ def kernel(statements, before="", **options):
 def test_blocks_keep_their_order_where_it_may_matter(before, statements, reason):
     made = kernel(statements, before)
     assert not offered(survey(made, grids=[(8, 8, 1)]), "blocks")
-    with pytest.raises(UnsafeError, match=reason):
-        made.compile({"group@rows": 4})
+    for config in ({"group@rows": 4}, {"walk@grid": "yxz"}, {"reverse@grid": True}):
+        with pytest.raises(UnsafeError, match=reason):
+            made.compile(config)
 
 
-def test_rows_are_grouped_only_in_a_grid_that_has_some():
-    def groups(grid):
-        return [c.choices[1:] for c in offered(survey(kernel(COUNT), grids=[grid]), "blocks")]
+def test_only_the_orders_that_differ_in_its_grids_are_offered():
+    def orders(*grids):
+        found = offered(survey(kernel(COUNT), grids=list(grids)), "blocks")
+        return {control.key.partition("@")[0]: control.choices[1:] for control in found}
 
-    assert groups((8, 6, 1)) == [(2, 4, 8)] and groups((64, 1, 1)) == groups((1, 64, 1)) == []
+    assert orders((8, 6, 1)) == {"group": (2, 4, 8), "walk": ("yxz",), "reverse": (True,)}
+    assert orders((64, 1, 1)) == orders((1, 64, 1)) == {"reverse": (True,)}
+    assert orders((1, 4, 4))["walk"] == ("xzy",) and orders((1, 1, 1)) == {}
+    assert len(orders((4, 1, 4), (1, 4, 1))["walk"]) == 5
+
+
+ORDERS = [
+    {"group@rows": 2},
+    {"group@rows": 8},
+    {"reverse@grid": True},
+    *({"walk@grid": walk} for walk in ("xzy", "yxz", "yzx", "zxy", "zyx")),
+    {"group@rows": 4, "walk@grid": "zxy", "reverse@grid": True},
+]
+GRIDS = [(1, 1, 1), (7, 1, 2), (1, 9, 1), (5, 16, 1), (13, 21, 3)]
+
+
+def index_of(tuned, grid, block):
+    """The index that the kernel stores, by running its PTX, which has only plain arithmetic."""
+    known = {
+        f"%{n}ctaid.{axis}": size
+        for n, sizes in (("", block), ("n", grid))
+        for axis, size in zip("xyz", sizes, strict=True)
+    }
+    stored = []
+    for opcode, operands in re.findall(r"([a-z][\w.]+)\s+([^;{}]+);", body(tuned)):
+        target, *sources = re.split(r",\s*", operands.strip())
+        values = [int(each, 0) if each[0].isdigit() else known.get(each) for each in sources]
+        if opcode.startswith("st."):
+            stored += values
+        elif operation := next((f for name, f in PLAIN.items() if opcode.startswith(name)), None):
+            known[target] = operation(*values)
+    return tuple(stored)
+
+
+PLAIN = {
+    "mov": int,
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.floordiv,
+    "rem": operator.mod,
+    "min": min,
+    "mad": lambda a, b, c: a * b + c,
+    "setp.ge": operator.ge,
+    "setp.gt": operator.gt,
+    "selp": lambda a, b, first: a if first else b,
+}
+
+
+def test_each_order_permutes_the_blocks_of_any_grid():
+    made = kernel("p[0] = blockIdx.x; p[2] = blockIdx.y; p[4] = blockIdx.z;")
+    for config in ORDERS:
+        tuned = made.compile(config)
+        for grid in [*GRIDS[:4], (3, 5, 2)]:
+            blocks = sorted(np.ndindex(grid))
+            assert sorted(index_of(tuned, grid, block) for block in blocks) == blocks
+    walked, backwards = made.compile({"walk@grid": "zxy"}), made.compile({"reverse@grid": True})
+    first = [index_of(walked, (4, 3, 2), (x, 0, 0)) for x in range(3)]
+    assert first == [(0, 0, 0), (0, 0, 1), (1, 0, 0)]
+    assert index_of(walked, (1 << 20, 1 << 10, 4), (5, 6, 3)) == (5, 6, 3)
+    assert index_of(backwards, (4, 3, 2), (0, 0, 0)) == (3, 2, 1)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("rows", [2, 8])
-def test_each_block_of_any_grid_runs_once(rows):
+def test_each_block_of_any_grid_runs_once():
     gpu = hardware.find_gpu()
-    device, cubin = gpu.open(), kernel(COUNT, arch=gpu.arch).compile({"group@rows": rows}).cubin
-    loaded, counts = device.load(cubin, "k", {}), device.allocate(1 << 16)
-    for grid in [(1, 1, 1), (7, 1, 2), (1, 9, 1), (5, 16, 1), (13, 21, 3)]:
-        device.fill(counts, 0, 1 << 16)
-        parameters = np.uint64(counts).tobytes(), bytes(8)
-        device.launch(loaded, Launch(grid, (1, 1, 1), 0).with_parameters(parameters))
-        found = device.download(counts, 1 << 16).view(np.int32)
-        assert (found == (np.arange(len(found)) < np.prod(grid))).all()
+    device, made = gpu.open(), kernel(COUNT, arch=gpu.arch)
+    counts = device.allocate(1 << 16)
+    for config in ORDERS:
+        loaded = device.load(made.compile(config).cubin, "k", {})
+        for grid in GRIDS:
+            device.fill(counts, 0, 1 << 16)
+            parameters = np.uint64(counts).tobytes(), bytes(8)
+            device.launch(loaded, Launch(grid, (1, 1, 1), 0).with_parameters(parameters))
+            found = device.download(counts, 1 << 16).view(np.int32)
+            assert (found == (np.arange(len(found)) < np.prod(grid))).all()
 
 
 @both_front_ends

@@ -144,7 +144,7 @@ def test_a_plain_kernel_is_tuned_on_its_own_tensors_and_swapped(driver, monkeypa
 
     job = measuring(monkeypatch, families=["launch"])
     assert choices(job) == {
-        "parameter@num_warps": (4, 2, 8),
+        "parameter@num_warps": (4, 2, 8, 1, 16),
         "parameter@num_stages": (3, 2, 4),
         "value@n": ("default", "multiple of 1024"),
     }

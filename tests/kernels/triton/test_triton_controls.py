@@ -245,7 +245,7 @@ def test_each_launch_takes_the_acf_of_the_nearest_sizes_that_fits(driver):
 @pytest.mark.gpu
 @pytest.mark.parametrize("describe", [shifting, nesting])
 def test_every_value_keeps_the_outputs_exact(describe):
-    workload = describe(families=OURS, assume=["no_alias"])
+    workload = describe(families=[*OURS, "blocks"], assume=["no_alias"])
     with ciq.TuningProblem(workload, "runtime", workers=3) as problem:
         base, controls = problem.space.config(problem.space.default), problem.space.controls
         start = problem.space.config(problem.space.start)

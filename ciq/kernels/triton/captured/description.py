@@ -162,6 +162,8 @@ class CapturedTritonDescription(Description):
             near = autotune.neighbours(self.source.function, name, listed[name])
             if name == _WARPS and self.source.by_inductor and self._forms[1:]:
                 near = list(_INDUCTORS_WARPS)  # Its coordinate descent may come to any.
+            elif name == _WARPS:  # Many a launcher has one guess for all sizes.
+                near += autotune.neighbours(self.source.function, name, [*listed[name], *near])
             listed[name] += [n for n in near if n not in listed[name]]
         return {n: values for n, values in listed.items() if len(values) > 1 or n in _OPTIONS}
 
