@@ -2,7 +2,7 @@
 
 The GPU starts blocks row by row. In a tiled kernel, those that run together then share a row's data
 but no column's. Walking down a few rows first lets them share both in L2. Walking along another
-axis can bring neighbours in memory together, and going backwards can start the longest blocks first.
+axis can bring neighbours in memory together, and going backwards can start the longest first.
 
 Each control permutes the blocks of any grid, and so do all together.
 """
