@@ -52,6 +52,8 @@ class TunedTriton(Named[TritonTarget]):
         name, acf = _read(acf)
         if not isinstance(acf.target, TritonTarget):
             raise CiqError(f"{name} is not the ACF of a Triton kernel")
+        if acf.swap and acf.promises.assume:
+            raise CiqError(f"{name} is for ciq run, which first tests that no tensors overlap")
         return cls(name, acf, acf.target)
 
 

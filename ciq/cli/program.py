@@ -181,6 +181,11 @@ def _print_program(report: whole.Report) -> None:
     output(table)
     if comparison.ENERGY not in report.measurements:
         typer.echo("Energy was not measured: NVML cannot read this GPU's counter.")
+    if report.saved_launches:
+        typer.echo(
+            f"The original makes {report.saved_launches:,} more launches, as when an autotuner "
+            "times its configs at each start. The figures include them; a longer run gains less."
+        )
     for before, after in report.changed_lines:
         warn(f"the tuned program prints {after[:200]!r}, where the original has {before[:200]!r}")
     if report.changed_lines:

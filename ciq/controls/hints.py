@@ -87,6 +87,10 @@ class HintsFamily(Family):
         return replace(edits, keywords=dict(keywords), clamped=tuple(sorted(clamped)))
 
 
+def rests_on_no_alias(config: Config, outline: TritonOutline) -> bool:
+    return any(_hazard(loop, kind, outline, False) for loop, kind, _ in _of_loops(config, outline))
+
+
 def _of_loops(config: Config, outline: TritonOutline) -> Iterator[tuple[Loop, str, Any]]:
     for loop in outline.loops:
         for kind in _OF_LOOPS:

@@ -33,7 +33,8 @@ class Control:
     `name` is for people and `key` is for files: it stays the same when lines move. An `optional`
     control can be left unset, which is its first choice, and good configurations leave most of
     them so. `weight`, in (0, 1], is the prior belief that setting it pays. `costly` holds the
-    indices of choices that are slow to build, which a search seldom tries out of the blue.
+    indices of choices that are slow to build or likely to lose, which a search seldom tries out of
+    the blue.
     """
 
     name: str

@@ -111,6 +111,12 @@ class Job(ABC):
     paced: frozenset[str] = frozenset()
     """Those of them that are read at the speed which the core had when the job began."""
 
+    gpu_sharers: int = 1
+    """How many searches take turns on its GPU, this one included."""
+
+    splits_its_gain: bool = False
+    """Whether the run is to end by saying where its gain comes from."""
+
     @abstractmethod
     def discover(self, build_all: BuildAll) -> Space:
         """The space to search. `build_all` builds probes in parallel."""
@@ -139,9 +145,9 @@ class Job(ABC):
         """If a configuration is searched in a form that no build can ship, the nearest that can."""
         return {}
 
-    def authors(self, space: Space) -> list[Genes] | None:
-        """The author's own configurations, if the run is to say where a gain comes from."""
-        return None
+    def authors(self, space: Space) -> list[Genes]:
+        """The author's own configurations, against which a job that splits its gain is timed."""
+        return []
 
     def seed(self, seed: int) -> None:  # noqa: B027
         """Take the seed of the search, for what the job itself leaves to chance."""

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ciq.core import cleanup
+from ciq.core.conditions import POWER_CAPPED
 from ciq.core.errors import CiqError, KilledError, TrialError
 from ciq.core.space import Config
 from ciq.core.trial import Outcome
@@ -37,12 +38,14 @@ def _outcome(result: dict[str, float] | TrialError) -> Outcome:
 @dataclass(frozen=True)
 class Costs:
     """Seconds on the clock so far: of a build that had little from a cache, of a reading in the
-    search, and of getting the measurer ready. What has not happened yet costs nothing."""
+    search, and of getting the measurer ready. What has not happened yet costs nothing.
+    `capped` says whether a reading has met the GPU's power limit."""
 
     build: float
     reading: float
     set_up: float
     workers: int
+    capped: bool = False
 
 
 class Pipeline:
@@ -67,6 +70,7 @@ class Pipeline:
         self._measured: dict[str, Future[Outcome]] = {}
         self._scales: dict[str, float] = {}
         self._cache: Fresh = False
+        self._capped = False
         self._build_seconds: deque[float] = deque(maxlen=_BUILDS_TIMED)
         self._readings, self._set_up, started = 0, 0.0, time.monotonic()
         if gpus is not None and not isinstance(job.measurer, GpuMeasurer):
@@ -109,7 +113,9 @@ class Pipeline:
     def costs(self) -> Costs:
         builds = sorted(self._build_seconds) or [0.0]
         reading = self.busy_seconds()["measure"] / max(self._readings, 1)
-        return Costs(builds[len(builds) * 4 // 5], reading, self._set_up, self.workers)
+        return Costs(
+            builds[len(builds) * 4 // 5], reading, self._set_up, self.workers, self._capped
+        )
 
     def past_deadline(self) -> bool:
         return time.monotonic() > self.deadline
@@ -204,6 +210,8 @@ class Pipeline:
 
     def _count_reading(self, reading: Future[Any]) -> None:
         self._readings += not self.past_deadline()  # Later ones are mostly refused.
+        if not (reading.cancelled() or reading.exception()):
+            self._capped |= POWER_CAPPED in reading.result()
 
     def _after_build(self, build: Build | TrialError) -> Outcome | Future[Outcome]:
         if isinstance(build, TrialError):

@@ -11,8 +11,9 @@ from typing import Any
 
 from ciq.controls.families import FAMILIES
 from ciq.controls.family import Argument, Kind
+from ciq.controls.keys import PARAMETER
 from ciq.core.errors import CiqError, unknown, whole_number
-from ciq.core.space import Constraint, Genes, Space
+from ciq.core.space import Constraint, Control, Genes, Space, parameter
 from ciq.kernels.language import Language
 from ciq.measure.arguments import Signature
 from ciq.measure.case import Case, Reference
@@ -68,6 +69,9 @@ class Description(ABC):
     screening: float = math.inf
     """The seconds of all workers together that leaving out idle controls may take."""
 
+    sharers: int = 1
+    """As `Job.gpu_sharers`."""
+
     is_cuda = True
 
     def __post_init__(self) -> None:
@@ -90,6 +94,9 @@ class Description(ABC):
     @property
     def defaults(self) -> Parameters:
         return {name: values[0] for name, values in self.params.items()}
+
+    def controls(self) -> list[Control]:
+        return [parameter(n, values, f"{PARAMETER}@{n}") for n, values in self.params.items()]
 
     @property
     def rule(self) -> Constraint | None:
@@ -158,12 +165,12 @@ class Description(ABC):
         """How the search with these `details` took the kernel, if a new search would differ."""
         return None
 
-    def authors(self, space: Space) -> list[Genes] | None:
+    def authors(self, space: Space) -> list[Genes]:
         """As `Job.authors`."""
-        return None
+        return []
 
     def suggested(self, space: Space, notes: list[str]) -> tuple[Genes, ...]:
-        """The configurations that the kernel's author chose."""
+        """The configurations to try first, such as those that the kernel's author chose."""
         return ()
 
 

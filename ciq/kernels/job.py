@@ -17,7 +17,7 @@ from ciq.core.architectures import runs_on
 from ciq.core.errors import CiqError, TrialError, unknown
 from ciq.core.fingerprint import hash_of
 from ciq.core.objective import Objective, Objectives, as_objectives
-from ciq.core.space import Config, Control, Genes, Space, dependences_in, parameter
+from ciq.core.space import Config, Control, Genes, Space, dependences_in
 from ciq.core.workload import Build, BuildAll, Job, Shipment
 from ciq.kernels.builder import PLAN, KernelBuilder
 from ciq.kernels.compiler import Compiler
@@ -72,7 +72,8 @@ class KernelJob(Job):
         self.resolution = {"runtime": 0.005, "energy": 0.015, "compile_time": 0.05}
         self.built_objectives = frozenset(o.name for o in self.objectives) & {"compile_time"}
         self.paced = self.built_objectives
-        self.workers = len(os.sched_getaffinity(0))
+        self.workers, self.gpu_sharers = len(os.sched_getaffinity(0)), kernel.sharers
+        self.splits_its_gain = not kernel.is_cuda and self.objectives[0].name == "runtime"
         timed = [o.name for o in self.objectives if o.name in ON_THE_GPU]
         try:
             stages = StageCache(scratch, Pace() if self.paced else None)
@@ -148,18 +149,17 @@ class KernelJob(Job):
             self._most_screened(),
         )
         controls = as_recorded(found.controls, self._recorded, self.notes)
-        own = [parameter(n, values, f"{PARAMETER}@{n}") for n, values in kernel.params.items()]
-        rule = kernel.rule
+        own, rule = kernel.controls(), kernel.rule
         space = Space((*own, *controls), rule and (lambda c: rule(by_site(c, PARAMETER))))
+        space = replace(space, start=space.nearest(found.start))
         suggested = [*kernel.suggested(space, self.notes), *map(space.nearest, found.suggested)]
         return replace(
             space,
-            suggested=tuple(dict.fromkeys(suggested)),
-            start=space.nearest(found.start),
+            suggested=tuple(dict.fromkeys(g for g in suggested if g != space.default)),
             dependences=dependences_in(kernel.constraint),
         )
 
-    def authors(self, space: Space) -> list[Genes] | None:
+    def authors(self, space: Space) -> list[Genes]:
         return self._kernel.authors(space)
 
     def identity(self) -> dict[str, Any]:

@@ -24,6 +24,10 @@ class SwapJob(KernelJob):
         super()._set_up(kernel, objectives, scratch)
         self._base |= {_REBUILT: True}
 
+    def _pointless(self) -> set[str]:
+        """It can keep arrays out of registers, and so make a launch hundreds of times slower."""
+        return set() if "compile_time" in self.built_objectives else {"fast_compile"}
+
     def _blocks_wait(self) -> bool:
         """Blocks that wait for each other must fit the GPU at once, as only those of the saved
         launches are known to."""

@@ -34,6 +34,7 @@ _BASELINE_READINGS = 3
 _SLOWEST_START, _HOPELESS = 0.1, 4  # Seconds that loading may add to a launch, and times the best.
 _SETTLING = 0.1  # Seconds until a clock at the power limit has forgotten the kernel before.
 _PROBING = 0.25  # Seconds for which the default runs, to see whether it reaches that limit.
+_SLOWED = 1.01
 
 
 @dataclass(frozen=True)
@@ -112,8 +113,7 @@ class Bench:
         facts["memory"] = {"copy_rate": rate, "shapes": shapes}
         # The search's readings must compare, so the default decides for all of them. With energy,
         # they are long anyway.
-        self._sustained = self._meter is None and self._reaches_power_limit()
-        self._capped |= self._sustained
+        self._sustained = self._meter is None and self._slows_at_the_power_limit()
         self._default_runtime = self._time_default()
         return facts | {"gpu": asdict(self.gpu)}
 
@@ -255,12 +255,18 @@ class Bench:
             yield rig, loop
             loop.drain()
 
-    def _reaches_power_limit(self) -> bool:
-        flags = []
+    def _slows_at_the_power_limit(self) -> bool:
+        """A kernel that waits for memory can reach the limit, and lose nothing with the clock. A
+        long one has no rested reading."""
+        slows = False
         for _, loop in self._default_loops():
+            rested = timing.runtime(loop, SEARCHING.least, SEARCHING.least)
             loop.settle(_PROBING)
-            flags += self._watch()
-        return POWER_CAPPED in flags
+            settled = timing.runtime(loop, SEARCHING.most, SEARCHING.most)
+            capped = POWER_CAPPED in self._watch()
+            self._capped |= capped
+            slows |= capped and (settled > _SLOWED * rested or rested > SEARCHING.most)
+        return slows
 
     def _time_default(self) -> float:
         total = 0.0

@@ -33,6 +33,7 @@ class _Side:
     variables: Mapping[str, str]
     readings: dict[str, list[float]] = field(default_factory=dict)
     outputs: list[Path] = field(default_factory=list)
+    launches: list[int] = field(default_factory=list)
 
     def add(self, name: str, value: float) -> None:
         self.readings.setdefault(name, []).append(value)
@@ -41,10 +42,12 @@ class _Side:
 @dataclass(frozen=True)
 class Comparison:
     """`changed` has lines of output that were the same in every run of the original, each with
-    what the tuned program printed there."""
+    what the tuned program printed there. Each run of the original made at least `saved_launches`
+    more launches than any of the tuned program."""
 
     figures: dict[str, Measurement]
     readings: dict[str, dict[str, list[float]]]
+    saved_launches: int
     varying_lines: int
     changed: list[tuple[str, str]]
 
@@ -59,15 +62,15 @@ def seconds_needed(first: Ran, rounds: int) -> float:
 def in_program(
     launcher: Launcher, swapping: Mapping[str, str], first: Ran
 ) -> tuple[dict[str, float], Ran]:
-    """Each kernel's time with the swaps over its time without, and one of the tuned runs. These
-    runs only choose the swaps."""
+    """Each kernel's time for a launch with the swaps over that without, and one of the tuned runs.
+    These runs only choose the swaps."""
     before, after = [first], [launcher.timed("choosing-tuned", swapping)]
     for _ in range(1, _choosing_rounds(first)):
         before.append(launcher.timed("choosing-original", {}))
         after.append(launcher.timed("choosing-tuned", swapping))
 
     def least(runs: list[Ran], name: str) -> float:
-        return min(ran.kernels.get(name, 0.0) for ran in runs)
+        return min(ran.kernels.get(name, 0.0) / (ran.counts.get(name) or 1) for ran in runs)
 
     timed = (name for name in first.kernels if least(before, name) and least(after, name))
     return {name: least(after, name) / least(before, name) for name in timed}, after[0]
@@ -87,13 +90,15 @@ def compare(
             runs = _read(launcher.run if apart else launcher.timed, side, meter)
             timed = [launcher.timed(f"timed-{side.label}", side.variables)] if apart else runs
             side.add(GPU_TIME, median([sum(ran.kernels.values()) for ran in timed]))
+            side.launches += [ran.launches for ran in timed]
             side.outputs += dict.fromkeys(ran.output for ran in (*runs, *timed))
     verdicts = {
         name: _verdict(tuned.readings[name], original.readings[name]) for name in tuned.readings
     }
     figures = measurements(tuned.readings, original.readings, _GOALS, verdicts)
     readings = {side.label: side.readings for side in sides}
-    return Comparison(figures, readings, *differences(original.outputs, tuned.outputs))
+    saved = max(min(original.launches) - max(tuned.launches), 0)
+    return Comparison(figures, readings, saved, *differences(original.outputs, tuned.outputs))
 
 
 def differences(

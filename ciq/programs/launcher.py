@@ -29,12 +29,17 @@ class ProgramError(CiqError):
 
 @dataclass(frozen=True)
 class Ran:
-    """`output` is the file with its standard output. `kernels` has GPU time, by symbol."""
+    """`output` is the file with its standard output. `kernels` has GPU time and `counts` launches,
+    by symbol."""
 
     seconds: float
     output: Path
     kernels: dict[str, float] = field(default_factory=dict)
-    launches: int = 0
+    counts: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def launches(self) -> int:
+        return sum(self.counts.values())
 
     def why_not_swapped(self, symbol: str) -> str | None:
         """What the swap library said at exit, if no process has swapped the kernel."""
@@ -73,10 +78,11 @@ class Launcher:
             ran = self.run(label, {**variables, **recording, "CIQ_CAPTURE": str(raw)})
             records = read_records(raw).values()
         kernels: dict[str, float] = defaultdict(float)
+        counts: dict[str, int] = defaultdict(int)
         for record in records:
             kernels[record.name] += record.seconds
-        launches = sum(tally.launches for record in records for tally in record.tallies)
-        return Ran(ran.seconds, ran.output, dict(kernels), launches)
+            counts[record.name] += sum(tally.launches for tally in record.tallies)
+        return Ran(ran.seconds, ran.output, dict(kernels), dict(counts))
 
     def warmed(self, label: str) -> Ran:
         """A timed run of the original. A program with Triton runs twice, since at first it may

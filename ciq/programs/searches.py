@@ -36,8 +36,9 @@ class Searches:
     def limit(self) -> float | None:
         return self.search.get("time_limit")
 
-    def run(self, share: Share, turns: Path | None) -> None:
-        workload = CapturedKernel(self.capture, share.place, **self.kernel).changed(turns=turns)
+    def run(self, share: Share, turns: Path | None = None, sharers: int = 1) -> None:
+        workload = CapturedKernel(self.capture, share.place, **self.kernel)
+        workload = workload.changed(turns=turns, sharers=sharers)
         if self.limit:
             workload = workload.changed(screening=_SCREENING_SHARE * self.limit * share.workers)
         settings = {**self.search, "workers": share.workers, "progress": turns is None}
@@ -76,7 +77,7 @@ def search_all(
         return searched
 
     if len(shares) == 1:
-        return [outcome(shares[0], lambda: searches.run(shares[0], None))]
+        return [outcome(shares[0], lambda: searches.run(shares[0]))]
     with ExitStack() as stack:
         turns = stack.enter_context(temporary_folder()) / "gpu"
         threads = stack.enter_context(ThreadPoolExecutor(len(shares)))
@@ -88,7 +89,7 @@ def search_all(
 
         def apart(share: Share, worker: Worker) -> Searched:
             try:
-                return outcome(share, lambda: worker.call("run", (share, turns), most))
+                return outcome(share, lambda: worker.call("run", (share, turns, len(shares)), most))
             finally:
                 worker.stop()
 

@@ -45,6 +45,7 @@ class Report(BaseModel):
     in_program: dict[str, float] = {}
     measurements: dict[str, Measurement] = {}
     readings: dict[str, dict[str, list[float]]] = {}
+    saved_launches: int = 0
     varying_lines: int = 0
     changed_lines: list[tuple[str, str]] = []
 
@@ -157,6 +158,7 @@ def judge(
         if winners:
             found = comparison.compare(launcher, swapping(), first, until)
             report.measurements, report.readings = found.figures, found.readings
+            report.saved_launches = found.saved_launches
             report.varying_lines, report.changed_lines = found.varying_lines, found.changed
             times = (found.figures[name] for name in (comparison.GPU_TIME, comparison.WALL_TIME))
             if any(figure.verdict == "worse" for figure in times):

@@ -101,7 +101,7 @@ class Variation:
         row, chance = self._draw(None)
         for at in np.flatnonzero(self._costly[self._starts + row]).tolist():
             while self._too_costly(at, row[at]):
-                row[at] = self.rng.integers(1, self._sizes[at])
+                row[at] = self.rng.integers(self._least[at], self._sizes[at])
         return self._unset_some(row, chance)
 
     def many_random(self, count: int) -> Row:

@@ -5,6 +5,7 @@ These are read in rounds of their own, after the winner has been chosen, so none
 
 import time
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from dataclasses import asdict
 
 from ciq.acf.model import Interval
@@ -16,26 +17,30 @@ from ciq.tuning.rounds import Contender, Referee
 from ciq.tuning.schedule import end_of_rounds
 
 _RUNTIME = "runtime"
-_AUTHORS_BEST = 3  # The search's single readings may put them in the wrong order.
+_AUTHORS_BEST, _NEAR = 3, 1.15  # The search's single readings may put them in the wrong order.
 
 
 def gains(evaluator: Evaluator, trials: Sequence[Trial], front: list[Contender]) -> Gains | None:
     """None if the job asks for none, or there is no time or no runtime to be read."""
     job, space, pipeline = evaluator.job, evaluator.space, evaluator.pipeline
-    authors, until = job.authors(space), end_of_rounds(pipeline)
-    timed = front and job.objectives[0].name == _RUNTIME and pipeline.measures
-    if authors is None or not timed or time.monotonic() > until:
+    until = end_of_rounds(pipeline)
+    if not (job.splits_its_gain and front and pipeline.measures) or time.monotonic() > until:
         return None
-    tried = {t.genes: t for t in trials if t.ok and t.genes in authors}
-    rivals = sorted(tried, key=lambda genes: tried[genes].outcome.values[_RUNTIME])[:_AUTHORS_BEST]
+    authors = job.authors(space)
+    tried = {t.genes: t.outcome.values[_RUNTIME] for t in trials if t.ok and t.genes in authors}
+    near = [genes for genes in tried if tried[genes] <= _NEAR * min(tried.values())]
+    rivals = sorted(near, key=tried.__getitem__)[:_AUTHORS_BEST]
     winner = front[0].genes
     plain = tuple(0 if c.optional else g for c, g in zip(space.controls, winner, strict=True))
     contenders = {genes: Contender(0, genes) for genes in (space.default, winner, plain, *rivals)}
     if len(contenders) == 1:
         return None
     referee = Referee(job, space, pipeline, until=until)
-    referee.build([*contenders.values()])
-    referee.read([*contenders.values()], rebuild=False, sharpen=False)
+    try:
+        referee.build([*contenders.values()])
+        referee.read([*contenders.values()], rebuild=False, sharpen=False)
+    except CancelledError:  # The time limit must not cost the front, which is confirmed.
+        return None
     times = {genes: c.readings[_RUNTIME] for genes, c in contenders.items() if not c.failure}
     best = min(filter(times.get, rivals), key=lambda genes: median(times[genes]), default=None)
     pairs = {"parameters": (space.default, plain), "controls": (plain, winner)}

@@ -15,6 +15,7 @@ _ROUNDS_SHARE = 0.8
 _LAST_BUILDS = 2
 # So does the form for a build. Its code is twice as long, and shrinking takes a part of its time.
 _FORM_BUILDS, _FORM_READINGS = 6, 20
+_SPLITTING_READINGS = 16  # For saying where a gain comes from.
 
 _ACF_SECONDS = 2.0
 _PLOT_SECONDS = 0.5  # On a core of its own.
@@ -23,7 +24,7 @@ _FOR_CONFIRMING = 0.3, 0.6  # Of the time after preparing: the usual bound, and 
 _CAREFUL = (
     2  # A confirming reading against one of the search, with twice the window and more checks.
 )
-_LEAST_READING = 0.03
+_LEAST_READING, _SETTLED_READING = 0.03, 0.19  # The second is at the power limit.
 _SHRINKING_BUILDS = 6
 
 
@@ -37,29 +38,31 @@ def confirming_seconds(job: Job, costs: Costs, finalists: int) -> float:
     contenders = finalists + 1
     builds = contenders * build_rounds(job) if job.built_objectives else 0
     building = math.ceil(builds / costs.workers) * costs.build
-    measuring = costs.set_up + contenders * ROUNDS * _careful_reading(costs)
+    measuring = costs.set_up + contenders * ROUNDS * _careful_reading(job, costs)
     shrinking = math.ceil(finalists * _SHRINKING_BUILDS / costs.workers) * costs.build
     rounds = max(building, measuring) + shrinking * bool(job.paced)
-    return rounds / _ROUNDS_SHARE + _last_builds(costs) + _form_seconds(job, costs)
+    return rounds / _ROUNDS_SHARE + _last_builds(costs) + _winners_seconds(job, costs)
 
 
-def _form_seconds(job: Job, costs: Costs) -> float:
-    """For confirming the best point in the form that a build ships, if that is another."""
-    if not job.has_form_for_a_build:
-        return 0.0
-    return _FORM_BUILDS * costs.build + _FORM_READINGS * _careful_reading(costs)
+def _winners_seconds(job: Job, costs: Costs) -> float:
+    """For confirming the best point in the form that a build ships, and for splitting its gain."""
+    reading = _careful_reading(job, costs)
+    form = _FORM_BUILDS * costs.build + _FORM_READINGS * reading
+    return job.has_form_for_a_build * form + job.splits_its_gain * _SPLITTING_READINGS * reading
 
 
-def _careful_reading(costs: Costs) -> float:
-    return costs.reading and max(_CAREFUL * costs.reading, _LEAST_READING)
+def _careful_reading(job: Job, costs: Costs) -> float:
+    """Searches that share a GPU seldom wait for it while they build, but all confirm at once."""
+    least = job.gpu_sharers * (_SETTLED_READING if costs.capped else _LEAST_READING)
+    return costs.reading and max(_CAREFUL * costs.reading, least)
 
 
 def end_of_rounds(pipeline: Pipeline, job: Job | None = None) -> float:
-    """When the rounds must end, to leave time for the work on the front, and on `job`'s form."""
+    """When the rounds must end, to leave time for the work on the front, and on `job`'s winner."""
     if pipeline.limit == math.inf:
         return math.inf
     now, costs = time.monotonic(), pipeline.costs()
-    kept = _last_builds(costs) + (_form_seconds(job, costs) if job else 0)
+    kept = _last_builds(costs) + (_winners_seconds(job, costs) if job else 0)
     return now + _ROUNDS_SHARE * (pipeline.limit - now - kept)
 
 

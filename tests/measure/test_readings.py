@@ -138,6 +138,20 @@ def test_at_the_power_limit_a_kernel_is_judged_at_its_own_clock(monkeypatch, wor
     assert hungry.measurements["runtime"].value == pytest.approx(22000 * fake.SECONDS_A_WORK)
 
 
+def test_a_search_does_not_settle_a_kernel_that_the_power_limit_does_not_slow(fake_gpu, tmp_path):
+    fake_gpu(disturbances=(conditions.POWER_CAPPED,))
+    job = twice().prepare("runtime", tmp_path)
+    build, bench = job.builder.build(job.pack({}), False), job.measurer
+    bench.start()
+
+    def seconds(confirming):
+        start = fake.FakeGpu.device.now()
+        bench.measure(build, confirming)
+        return fake.FakeGpu.device.now() - start
+
+    assert seconds(False) < 0.05 and seconds(True) > 0.1
+
+
 @pytest.mark.parametrize(
     ("seconds", "best", "spent"), [(1e-3, 1e-3, 0.1), (1e-3, 5e-4, 0.003), (0.2, 0.2, 0)]
 )

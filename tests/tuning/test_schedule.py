@@ -22,6 +22,8 @@ JOB = SimpleNamespace(
     paced=frozenset(),
     needs_default=True,
     has_form_for_a_build=False,
+    splits_its_gain=False,
+    gpu_sharers=1,
     off_guard=lambda config: {},
 )
 SPACE = Space((parameter("x", range(10000)),))
@@ -43,7 +45,7 @@ class Reading(Future):
 class Bench:
     """A pipeline and its clock. A reading takes `searching` or `confirming` seconds."""
 
-    measures = True
+    measures, capped = True, False
 
     def __init__(self, patch, limit, searching, confirming):
         self.now, self.limit, self.deadline = 0.0, limit, limit
@@ -60,7 +62,7 @@ class Bench:
         return SimpleNamespace(not_done=[future for future in futures if not future.done()])
 
     def costs(self):
-        return Costs(0, self.searching, 0, 1)
+        return Costs(0, self.searching, 0, 1, self.capped)
 
     def past_deadline(self):
         return self.now > self.deadline
@@ -109,6 +111,15 @@ def test_time_is_left_for_the_form_that_a_build_ships(monkeypatch, limit):
     monkeypatch.setattr(JOB, "has_form_for_a_build", True)
     bench = Bench(monkeypatch, limit, 0.1, 0.2)
     assert bench.tune().front and bench.now + 14 * 0.2 <= limit
+
+
+@pytest.mark.parametrize("limit", [70, 240])
+def test_searches_that_share_a_gpu_at_its_power_limit_are_confirmed_and_split(monkeypatch, limit):
+    monkeypatch.setattr(JOB, "gpu_sharers", 8)
+    monkeypatch.setattr(JOB, "splits_its_gain", True)
+    bench = Bench(monkeypatch, limit, 0.1, 8 * 0.18)
+    bench.capped = True
+    assert bench.tune().front and bench.now + 9 * bench.confirming <= limit
 
 
 def test_a_short_limit_gives_up_finalists_before_rounds(monkeypatch):

@@ -64,10 +64,6 @@ class CapturedJob(SwapJob):
     def _with_implied(self, config: Config) -> Config:
         return config if _FOR_A_BUILD in config else super()._with_implied(config)
 
-    def _pointless(self) -> set[str]:
-        """It can keep arrays out of registers, and so make a launch hundreds of times slower."""
-        return set() if "compile_time" in self.built_objectives else {"fast_compile"}
-
     def _survey(self) -> Survey:
         return replace(super()._survey(), unnamed=self._kernel.unnamed())
 

@@ -14,6 +14,7 @@ from ciq.kernels.cuda.description import Shape
 from ciq.kernels.description import ASSUMED_ARCH, NO_ARCH, Description, Parameters, Plan
 from ciq.kernels.triton import autotune, constants, inputs, internals, pickling, stages, versions
 from ciq.kernels.triton.call import Layers
+from ciq.kernels.triton.first_tries import first_tries
 from ciq.kernels.triton.language import TritonLanguage
 from ciq.kernels.triton.launches import Launches
 from ciq.measure.arguments import Signature
@@ -156,7 +157,7 @@ class TritonDescription(Description):
                 f"the search starts with {_MOST_SUGGESTED} of autotune's {len(rows)} configs"
             )
             found = random.Random(0).sample(found, _MOST_SUGGESTED)
-        return tuple(found)
+        return (*found, *first_tries(space))
 
     def _genes(self, space: Space, config: Parameters) -> Genes:
         def gene(control: Control) -> int:

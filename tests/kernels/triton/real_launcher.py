@@ -64,7 +64,7 @@ ciq.load_kernel(shipped(job)[0], everything)[(3, 2)](*call)
 assert launches[0] == launches[1]
 
 compiled, language = job.builder.compile(job.pack(built(job, num_warps=1)[0]))
-facts = {"even": 32}, {"huge": 1024}, [[3, 2, 1]], [], "", {}
+facts = {"even": 32}, {"huge": 1024}, [[3, 2, 1]], [], [], [], "", {}
 swap = Swap("everything", own.hash, *facts, language.lowered.metadata, compiled.cubin)
 Path("k.swap").write_bytes(swap.encode())
 Swapper([Path("k.swap")]).enter_triton()

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 pytest.importorskip("triton")
@@ -20,10 +21,19 @@ import torch
 import triton
 import triton_cases
 import triton_fixtures
-from control_cases import matrices, tiled, tiles
+from control_cases import ROWS, matrices, shifted, tiled, tiles
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from triton.runtime import Autotuner, JITFunction
-from triton_support import TwinGpu, blocks, built, instructions, language_of, prepared, unscreened
+from triton_support import (
+    TwinGpu,
+    blocks,
+    built,
+    instructions,
+    language_of,
+    prepared,
+    shipped,
+    unscreened,
+)
 
 import ciq
 from ciq.capture import startup
@@ -40,6 +50,7 @@ from ciq.kernels.triton.captured.swapping import Swapper
 from ciq.measure import hardware
 from ciq.programs.launcher import Launcher, Ran
 from ciq.programs.shares import Machine, share_out
+from ciq.search.variation import Variation
 from ciq.shipping.run import environment
 
 driver, own_cache = triton_fixtures.driver, triton_fixtures.own_cache
@@ -207,6 +218,51 @@ def test_an_autotuner_is_searched_over_its_configs_and_then_takes_the_winner(dri
         assert kernel.best_config.kwargs["BLOCK"] == 1024
         kernel[blocks](x, y, 2048, 1, 1)
         assert len(driver.launches) == 5  # For another key, it times its configs.
+
+
+PIPELINED = {"num_stages@shifted/loop1": 3}
+
+
+def capture_rows(driver, x, y):
+    driver.twin = lambda x, y, *rest: y.copy_(x + 1)
+    with capturing(driver):
+        fresh(shifted)[(ROWS,)](x, y, 1000, 1000, 300, BLOCK=128)
+    return prepared(ciq.CapturedKernel("captured"))
+
+
+def test_a_loop_that_writes_is_pipelined_for_the_launches_whose_tensors_lie_apart(driver):
+    x, y, both = torch.rand(ROWS, 1000), torch.zeros(ROWS, 1000), torch.rand(2, ROWS, 1000)
+    job = capture_rows(driver, x, y)
+    assert PIPELINED.keys() <= choices(job).keys()
+
+    def swapped(controls):
+        with swapping(job, controls) as tuned:
+            kernel = fresh(shifted)
+            for pair in ((x, y), (y, x), (x, x), (both[0], both[1])):
+                kernel[(ROWS,)](*pair, 1000, 1000, 300, BLOCK=128)
+        return [code == tuned for code in codes(driver)[-4:]]
+
+    assert swapped(PIPELINED) == [True, True, False, False]
+    assert swapped({"num_stages@summed/loop0": 3}) == [True] * 4  # That loop only reads.
+    with pytest.raises(ciq.CiqError, match="is for ciq run, which first tests that no tensors"):
+        ciq.load_kernel(shipped(job, PIPELINED)[0], shifted)
+
+
+def test_it_is_not_where_the_program_passes_parts_of_one_storage(driver):
+    job = capture_rows(driver, *torch.rand(2, ROWS, 1000))
+    assert PIPELINED.keys().isdisjoint(choices(job))
+    with pytest.raises(TrialError, match="may write what a later iteration reads"):
+        built(job, PIPELINED)
+
+
+def test_a_search_begins_with_single_changes_and_mostly_keeps_the_programs_warps(driver):
+    space = unscreened(capture_rows(driver, torch.rand(ROWS, 1000), torch.zeros(ROWS, 1000)))
+    start = space.changes(space.start).items()
+    first = [dict(space.changes(genes).items() - start) for genes in space.suggested]
+    assert first[0] == {} and {len(each) for each in first[1:]} == {1}
+    assert all(each in first for each in ({"num_warps": 16}, {"reverse@grid": True}))
+    vary = Variation(space, np.random.default_rng(0))
+    assert np.mean([vary.random()[0] == 0 for _ in range(300)]) > 0.5
 
 
 def test_descriptors_are_saved_for_each_config_that_shares_their_hook(driver, monkeypatch):

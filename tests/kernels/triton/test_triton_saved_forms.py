@@ -63,7 +63,7 @@ def test_saved_tensors_keep_their_values_alignment_and_overlaps(layouts, dtype):
 @given(st.integers(-9, 9), st.integers(-9, 9), st.integers(1, 3), st.sets(st.sampled_from("vmg")))
 def test_a_swaps_guard_passes_just_the_launches_of_which_its_facts_are_true(n, m, x, kinds):
     facts = {"n": 2} if "v" in kinds else {}, {"m": 4} if "m" in kinds else {}
-    swap = Swap("k", "", *facts, [[2, 1, 1]] * ("g" in kinds), [], "", {}, {}, b"\xff")
+    swap = Swap("k", "", *facts, [[2, 1, 1]] * ("g" in kinds), [], [], [], "", {}, {}, b"\xff")
     Path("k.swap").write_bytes(swap.encode())
     true = {"v": n == 2, "m": m % 4 == 0, "g": x == 2}
     fits = Swap.read(Path("k.swap")).guard(["m", "x", "n"], 3)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +14,19 @@ from ciq.controls.hints import NO_ALIAS
 from ciq.controls.keys import parameter_settings
 from ciq.core.architectures import capability
 from ciq.core.errors import CiqError
-from ciq.core.space import Constraint, Genes, Space, spelling
+from ciq.core.space import Constraint, Control, Genes, Space, spelling
 from ciq.kernels.description import Description, Parameters, Plan
 from ciq.kernels.triton import autotune, constants, inputs, internals, pickling, stages, versions
 from ciq.kernels.triton.call import require_supported
+from ciq.kernels.triton.captured import storages
 from ciq.kernels.triton.captured.case import SavedCase
 from ciq.kernels.triton.captured.forms import Form, Source
 from ciq.kernels.triton.captured.saved import Saved
 from ciq.kernels.triton.description import set_scratch_aside, signature_of
+from ciq.kernels.triton.first_tries import first_tries
 from ciq.kernels.triton.language import Handle, TritonLanguage
 from ciq.kernels.triton.launches import launch_of
-from ciq.kernels.triton.traffic import traffic
+from ciq.kernels.triton.traffic import Traffic, traffic
 from ciq.measure.arguments import Signature
 from ciq.measure.case import Case, Reference
 from ciq.measure.hardware import Gpu
@@ -37,7 +39,11 @@ _INDUCTORS_WARPS = (1, 2, 4, 8, 16, 32)
 @dataclass(kw_only=True)
 class CapturedTritonDescription(Description):
     """Its constants are always those of one form, since nobody has vouched for a mixture. Its warps
-    and stages are free. `turns` is the lock by which several searches share the GPU."""
+    and stages are free. `turns` is the lock by which several searches share the GPU.
+
+    Where its swap can test that what it reads lies apart from what it writes, it has the promise
+    `no_alias`. `apart` then has the names of both.
+    """
 
     capture: Capture
     kernel: Kernel
@@ -56,6 +62,11 @@ class CapturedTritonDescription(Description):
         self._forms = self._common_forms()
         self.params = self._choices()
         self._plans: dict[str, Plan] = {}
+        variant = self.plan(self.defaults).variant.open()
+        self._traffic = found = traffic(variant.function, variant.pointers())
+        is_apart = found.is_one_way and all(_are_apart(found, saved) for saved in self.saved)
+        self.apart = (sorted(found.read), sorted(found.written)) if is_apart else ([], [])
+        self.assume = [NO_ALIAS] if is_apart else self.assume
 
     @property
     def source(self) -> Source:
@@ -64,6 +75,11 @@ class CapturedTritonDescription(Description):
     @property
     def rule(self) -> Constraint | None:
         return lambda parameters: self._forms_for(parameters) is not None
+
+    def controls(self) -> list[Control]:
+        """The program's own parameters were chosen for this launch, and most others spill."""
+        own = super().controls()
+        return [replace(c, costly=frozenset(range(1, len(c.choices)))) for c in own]
 
     def form(self, parameters: Parameters) -> Form:
         return self._required(parameters)[0]
@@ -106,9 +122,7 @@ class CapturedTritonDescription(Description):
         return signature_of(language, [(name, kind) for name, kind, _ in self._passed(0)])
 
     def cases(self, language: TritonLanguage) -> tuple[list[Case], Reference]:
-        variant, samples = language.handle.open(), self._record.samples
-        found = traffic(variant.function, variant.pointers())
-        weights = [max(1, sample.launches) for sample in samples]
+        weights = [max(1, sample.launches) for sample in self._record.samples]
         cases: list[Case] = [
             SavedCase(
                 *(f"launch {at + 1}", (), weights[at] / sum(weights)),
@@ -116,9 +130,9 @@ class CapturedTritonDescription(Description):
                 before=saved.before,
                 after=saved.after,
                 memory=self._memory,
-                traffic=found,
+                traffic=self._traffic,
                 scratch=language.scratch,
-                no_alias=NO_ALIAS in self.assume,
+                no_alias=NO_ALIAS in self.assume and not any(self.apart),
             )
             for at, saved in enumerate(self.saved)
         ]
@@ -137,12 +151,12 @@ class CapturedTritonDescription(Description):
         settings["kernel"] = self.capture.kernels.index(self.kernel) + 1
         return {"captured": {"capture": str(self.capture.folder.absolute()), **settings}}
 
-    def authors(self, space: Space) -> list[Genes] | None:
+    def authors(self, space: Space) -> list[Genes]:
         configs = self._forms if self.source.autotune_key else []
         return [space.nearest(parameter_settings(own)) for own, _ in configs]
 
     def suggested(self, space: Space, notes: list[str]) -> tuple[Genes, ...]:
-        return tuple(genes for genes in self.authors(space) or () if genes != space.default)
+        return (*self.authors(space), *first_tries(space, self.params))
 
     def _common_forms(self) -> list[tuple[Parameters, list[Form]]]:
         """The parameters of each form that every saved launch has, with each launch's form."""
@@ -206,6 +220,11 @@ class CapturedTritonDescription(Description):
             if known.varies and (len(values) == 1 or known.divisor % (common & -common)):
                 found.append(name)
         return found
+
+
+def _are_apart(found: Traffic, saved: Saved) -> bool:
+    read, written = ([saved.storages.get(n, storages.ANYWHERE) for n in each] for each in found)
+    return storages.are_apart(read, written)
 
 
 def _key(form: Form) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ciq.controls import integers
+from ciq.controls import hints, integers
 from ciq.controls.keys import PARAMETER, by_site, parameter_settings
 from ciq.core.errors import CiqError
 from ciq.core.objective import Objectives
@@ -40,6 +40,13 @@ class CapturedTritonJob(SwapJob):
             return Shipment(shipment.fields, {".cubin": self._kernel.source.cubin})
         return with_swap(shipment, self._swap(config).encode())
 
+    def _with_implied(self, config: Config) -> Config:
+        """Its guard costs the host some time, so a swap has `no_alias` only where it must."""
+        found = super()._with_implied(config)
+        assert isinstance(self._language, TritonLanguage)
+        is_needed = hints.rests_on_no_alias(found, self._language.outline)
+        return {key: value for key, value in found.items() if is_needed or key != hints.NO_ALIAS}
+
     def _is_default(self, config: Config) -> bool:
         return config == parameter_settings(self._kernel.defaults)
 
@@ -49,12 +56,15 @@ class CapturedTritonJob(SwapJob):
         assert isinstance(language, TritonLanguage)
         form, known = kernel.form(parameters), integers.edited(config, TritonEdits())
         keys = {saved.source.autotune_key for saved in kernel.saved}
+        inputs, outputs = kernel.apart if hints.NO_ALIAS in packed else ([], [])
         return Swap(
             name=compiled.entry,
             original=form.original,
             values=dict(known.values),
             multiples=dict(known.multiples),
             grids=[list(launch.grid) for launch in packed[PLAN].launches if self._waits],
+            inputs=inputs,
+            outputs=outputs,
             autotune_keys=sorted(filter(None, keys)),
             config=form.config,
             parameters=form.parameters if kernel.source.by_inductor else {},

@@ -17,7 +17,7 @@ from ciq.capture import triton
 from ciq.capture.store import Store, write_private
 from ciq.core.errors import CiqError, describe
 from ciq.kernels.triton import internals
-from ciq.kernels.triton.captured import jit
+from ciq.kernels.triton.captured import jit, storages
 from ciq.kernels.triton.captured.forms import Grid, Seen
 
 _PER_KERNEL = 4
@@ -120,7 +120,8 @@ class Recorder:
         if before is not None:
             with self._trying(kernel):
                 after = list(map(self._store.put, regions.read()))
-                whole = saved.Saved(source, regions.arguments, before, after)
+                spans = {name: storages.span(value) for name, value in seen.arguments.items()}
+                whole = saved.Saved(source, regions.arguments, before, after, spans)
                 kernel.shapes[shape] = triton.Sample(
                     content=whole.put(self._store), size=regions.size
                 )

@@ -7,6 +7,7 @@ from ciq.capture.store import Store
 from ciq.core.errors import CiqError, describe
 from ciq.kernels.triton.captured import plain
 from ciq.kernels.triton.captured.forms import Form, Source
+from ciq.kernels.triton.captured.storages import Span
 from ciq.kernels.triton.captured.tensors import Place
 from ciq.kernels.triton.internals import TensorDescriptor
 
@@ -15,12 +16,14 @@ _RECORDS = Form, Source, Place, TensorDescriptor
 
 @dataclass(frozen=True)
 class Saved:
-    """`arguments` has a Place for each tensor. The rest names their regions' contents."""
+    """`arguments` has a Place for each tensor. `before` and `after` name their regions' contents,
+    and `storages` has where each argument's lay."""
 
     source: Source
     arguments: dict[str, Any]
     before: list[str]
     after: list[str]
+    storages: dict[str, Span]
 
     def put(self, store: Store) -> str:
         source = replace(self.source, cubin=b"")

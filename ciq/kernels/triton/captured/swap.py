@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ciq.core.errors import CiqError
+from ciq.kernels.triton.captured.storages import are_apart, span
 
 _FORMAT, _VERSION = "ciq-triton-swap", 1
 
@@ -16,7 +17,8 @@ _FORMAT, _VERSION = "ciq-triton-swap", 1
 @dataclass(frozen=True)
 class Swap:
     """It replaces the kernel whose identity is `original`, where the integer arguments have their
-    `values` or are `multiples`, and the grid is one of `grids`, if there are any.
+    `values` or are `multiples`, the grid is one of `grids`, if there are any, and no tensor of
+    `inputs` shares memory with one of `outputs`.
 
     An autotuner takes `config` for each of `autotune_keys`, and Inductor makes its grid from
     `parameters`.
@@ -27,6 +29,8 @@ class Swap:
     values: dict[str, int]
     multiples: dict[str, int]
     grids: list[list[int]]
+    inputs: list[str]
+    outputs: list[str]
     autotune_keys: list[str]
     config: str
     parameters: dict[str, Any]
@@ -51,11 +55,16 @@ class Swap:
         wanted = (*self.values.values(), ()) if self.values else ()
         multiples = [(place[name], divisor) for name, divisor in self.multiples.items()]
         grids = {tuple(grid) for grid in self.grids}
+        read, written = ([place[name] for name in each] for each in (self.inputs, self.outputs))
 
         def fits(call: Sequence[Any]) -> bool:
             for at, divisor in multiples:
                 if call[at] % divisor:
                     return False
+            if written and not are_apart(
+                [span(call[at]) for at in read], [span(call[at]) for at in written]
+            ):
+                return False
             return bool(exact(call) == wanted and (not grids or call[:3] in grids))
 
         return fits
