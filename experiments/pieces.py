@@ -1,8 +1,9 @@
 """A landscape that is recorded in pieces, each with a time limit and perhaps on another card.
 
-Each row is an uncached compile and a reading of its own, as a search takes it. The default and a
-random sample are repeated, and all rows are taken in one random order, so that drift becomes
-noise. Each piece begins with the same few anchors, by which it is brought to the first one's scale.
+Each row is built and read as a search does it, but shares no reading of the GPU. The default and a
+random sample are repeated, past the cache of compiler stages, and all rows are taken in one random
+order, so that drift becomes noise. Each piece begins with the same few anchors, by which it is
+brought to the first one's scale.
 """
 
 import gzip
@@ -106,7 +107,7 @@ def record(
     order.insert(0, default)
     _agree(journal, _plan(problem, choices, len(order)))
 
-    anchors = dict(_rows(problem, dict(enumerate(repeated[:ANCHORS])), until))
+    anchors = dict(_rows(problem, dict(enumerate(repeated[:ANCHORS])), repeated, until))
     if len(anchors) < len(repeated[:ANCHORS]):
         return
     if anchors[0]["status"] != "ok":
@@ -114,7 +115,8 @@ def record(
     start = {"anchors": [anchors[at] for at in sorted(anchors)], "date": time.strftime("%Y-%m-%d")}
     journal.append(start | kernels.machine(problem))
     done = journal.done
-    for at, cells in _rows(problem, {at: g for at, g in enumerate(order) if at not in done}, until):
+    left = {at: genes for at, genes in enumerate(order) if at not in done}
+    for at, cells in _rows(problem, left, repeated, until):
         config = problem.config(order[at])
         journal.append({"row": at, "config": {name: config[name] for name in choices}} | cells)
 
@@ -138,7 +140,7 @@ def _agree(journal: Journal, plan: Cells) -> None:
 
 
 def _rows(
-    problem: ciq.TuningProblem, wanted: dict[int, Genes], until: float
+    problem: ciq.TuningProblem, wanted: dict[int, Genes], fresh: list[Genes], until: float
 ) -> Iterator[tuple[int, Cells]]:
     """Each row as it ends. Those in flight at the time limit are dropped."""
     pipeline, waiting = problem.evaluator.pipeline, list(wanted)[::-1]
@@ -153,7 +155,7 @@ def _rows(
     while (waiting or flying) and (left := until - time.monotonic()) > 0:
         while waiting and len(flying) < 3 * pipeline.workers:
             config = problem.space.config(wanted[at := waiting.pop()])
-            flying[then(pipeline.build(config, fresh=True), measure)] = at
+            flying[then(pipeline.build(config, wanted[at] in fresh), measure)] = at
         for future in wait(flying, min(left, 1), FIRST_COMPLETED).done:
             yield flying.pop(future), future.result()
 

@@ -22,11 +22,11 @@ from ciq.workloads.replay import landscapes
 
 TIMED, WITH_ENERGY = (3000, ["runtime", "compile_time"]), (2000, list(pieces.SCALED))
 PLANS = {
-    **dict.fromkeys(("softmax", "swiglu", "spmv", "sgemm"), TIMED),
-    **dict.fromkeys(("decode_attention", "flash_attention"), TIMED),
-    **dict.fromkeys(("gemv_q4", "stencil"), WITH_ENERGY),
+    **dict.fromkeys(("rmsnorm", "spmv", "gemv_q4", "hgemm_wmma", "stencil", "nbody"), TIMED),
+    **dict.fromkeys(("sgemm", "flash_attention"), WITH_ENERGY),
 }
-"""The least number of configurations, and the objectives."""
+"""The least number of configurations, and the objectives. The suite's other three kernels are at
+the memory's limit by default, so a search has nothing to find there."""
 
 WINNERS = kernels.WORKLOADS.parent / "results" / "suite"
 _SURVEYED = 24
@@ -63,7 +63,7 @@ def main() -> None:
     options = command.parse_args()
     until = time.monotonic() + options.time_limit
     for kernel in options.kernels:
-        path = options.out / (kernel + landscapes.SUFFIX)
+        path = options.out / f"{kernel}_{PLANS[kernel][0] // 1000}k{landscapes.SUFFIX}"
         if options.survey:
             print(f"{kernel}: {survey(kernel, options.survey)}", flush=True)
         if options.survey or path.exists():

@@ -11,7 +11,7 @@ from ciq.core.space import Control, Genes, Space
 Choices = Mapping[str, Sequence[Any]]
 """Each control's choices beside its default."""
 
-FACTS, FROM_THE_WINNER, CONTROLS = 2, 3, 8
+FACTS, FROM_THE_WINNER, CONTROLS, CHOICES = 2, 3, 8, 4
 
 
 def reduced(space: Space, winner: Mapping[str, Any], least: int) -> dict[str, list[Any]]:
@@ -19,7 +19,7 @@ def reduced(space: Space, winner: Mapping[str, Any], least: int) -> dict[str, li
 
     By their weights, it takes two facts of the `launch` family and three controls that `winner`
     sets, and then one control from each family in turn, up to eight. Each starts with the
-    winner's value or its first. In turn they then gain the choice farthest from those they have.
+    winner's value or its first. Some then gain the choices farthest from those they have.
     """
     ranked = sorted(space.controls, key=lambda control: -control.weight)
     chosen = [control for control in ranked if control.family == "launch"][:FACTS]
@@ -31,17 +31,26 @@ def reduced(space: Space, winner: Mapping[str, Any], least: int) -> dict[str, li
     rest = [c for turn in itertools.zip_longest(*families.values()) for c in turn if c]
     genes: dict[Control, list[int]] = {}
     for control in chosen + rest:
-        if len(genes) >= CONTROLS and math.prod(len(c.choices) for c in genes) >= least:
+        if len(genes) >= CONTROLS and math.prod(map(_most, genes)) >= least:
             break
         own = winner.get(control.key)
         genes[control] = [0, control.choices.index(own) if own in control.choices[1:] else 1]
-    for _ in range(max(space.sizes)):
-        for control, taken in genes.items():
+    for (control, taken), size in zip(genes.items(), _sizes([*genes], least), strict=True):
+        while len(taken) < size:
             free = [gene for gene in range(len(control.choices)) if gene not in taken]
-            if free and math.prod(map(len, genes.values())) < least:
-                cheap = [gene for gene in free if gene not in control.costly] or free
-                taken.append(max(cheap, key=lambda gene: min(abs(gene - g) for g in taken)))
+            cheap = [gene for gene in free if gene not in control.costly] or free
+            taken.append(max(cheap, key=lambda gene: min(abs(gene - g) for g in taken)))
     return {c.name: [c.choices[gene] for gene in sorted(genes[c])[1:]] for c in genes}
+
+
+def _most(control: Control) -> int:
+    return min(len(control.choices), CHOICES)
+
+
+def _sizes(controls: Sequence[Control], least: int) -> tuple[int, ...]:
+    """Those of the smallest space that is large enough. The first controls get the most."""
+    every = list(itertools.product(*(range(_most(control), 1, -1) for control in controls)))
+    return min((s for s in every if math.prod(s) >= least), key=math.prod, default=every[0])
 
 
 def configurations(space: Space, choices: Choices) -> list[Genes]:

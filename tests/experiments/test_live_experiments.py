@@ -87,7 +87,7 @@ def test_a_reduced_space_has_launch_facts_the_winners_values_and_the_size_asked_
     space = Space((*facts, *loops, option("load", "abcdef", "memory", 0.1)))
     choices = script("reduced_spaces").reduced(space, {"unroll8": 8, "gone": 1}, 3000)
     assert {"value0", "value1", "load"} < set(choices) and 8 in choices["unroll8"]
-    assert 3000 <= len(script("reduced_spaces").configurations(space, choices)) < 4500
+    assert len(script("reduced_spaces").configurations(space, choices)) == 3072
 
 
 def test_ruggedness_tells_a_slope_from_a_chessboard(script):
