@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -100,11 +101,17 @@ class _Route(NamedTuple):
 
 
 class _Form(NamedTuple):
-    """For calls that pass the same names in the same way: what decides their route."""
+    """For calls that pass the same names in the same way: what decides their route.
+
+    Triton is much quicker with arguments by position, which makes up for the time spent here. So
+    `moved` gives those of the named ones that can go by position, and `left` names the others.
+    """
 
     positional: Callable[[Any], Any]
     named: Callable[[Any], Any]
     routes: dict[Any, _Route]
+    moved: Callable[[Any], Any] | None
+    left: list[str]
 
 
 class TunedKernel(KernelInterface):
@@ -147,19 +154,21 @@ class TunedKernel(KernelInterface):
     def launch(self, grid: Any, warmup: bool, /, *args: Any, **kwargs: Any) -> Any:
         """`grid` may also be `Grids`."""
         try:
-            positional, named, routes = self._forms[len(args), *kwargs]
+            positional, named, routes, moved, left = self._forms[len(args), *kwargs]
             route = routes[positional(args), named(kwargs)]
         except (KeyError, TypeError):
-            route = self._route(args, kwargs)
+            route, moved = self._route(args, kwargs), None
         if self._differing and not (callable(grid) or type(grid) is triton_op.Grids):
             self._require_constants(args, kwargs)
-        refusal = None
+        refusal, first, rest = None, args, kwargs
+        if moved:
+            first, rest = args + moved(kwargs), {name: kwargs[name] for name in left}
         for run, added, choice in route.steps:
             try:
                 own = grid[choice] if type(grid) is triton_op.Grids else grid
                 if route.replaces:
-                    return run(*args, grid=own, warmup=warmup, **kwargs | added)
-                return run(*args, grid=own, warmup=warmup, **kwargs, **added)  # One copy fewer.
+                    return run(*first, grid=own, warmup=warmup, **rest | added)
+                return run(*first, grid=own, warmup=warmup, **rest, **added)  # One copy fewer.
             except CiqError as error:
                 refusal = refusal or error
         return self._launch_untuned(route, refusal, grid, warmup, args, kwargs)
@@ -211,14 +220,24 @@ class TunedKernel(KernelInterface):
             next(filter(None, conflicts), None),
             any(step.added.keys() & kwargs.keys() for step in steps),
         )
-        places = [at for at, name in enumerate(positional) if name in self._watched]
-        form = _Form(_getter(places), _getter([n for n in kwargs if n in self._watched]), {})
-        form = self._forms.setdefault((len(args), *kwargs), form)
+        form = self._forms.setdefault((len(args), *kwargs), self._form(len(args), [*kwargs]))
         if len(form.routes) >= _MOST_ROUTES:
             form.routes.clear()
         with suppress(TypeError):  # A constant that has no hash is looked at each time.
             form.routes[form.positional(args), form.named(kwargs)] = route
         return route
+
+    def _form(self, count: int, named: list[str]) -> _Form:
+        """An argument that has an option's name sets the option too, but only if it is named."""
+        names, movable = self.layers.function.arg_names, {*named} - internals.OPTION_NAMES
+        moved = [*takewhile(movable.__contains__, names[count:])]
+        return _Form(
+            _getter([at for at, name in enumerate(names[:count]) if name in self._watched]),
+            _getter([name for name in named if name in self._watched]),
+            {},
+            itemgetter(*moved) if len(moved) > 1 else None,
+            [name for name in named if name not in moved],
+        )
 
     def _require_constants(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         if open_ := self._differing - {*self.layers.function.arg_names[: len(args)], *kwargs}:

@@ -71,6 +71,16 @@ def amend(acf, change):
     acf.write_text(json.dumps(content))
 
 
+def test_named_arguments_reach_the_kernel_in_their_places_at_every_launch(acf, driver):
+    kernel, names, seen = ciq.load_kernel(acf, triton_cases.twice), triton_cases.twice.arg_names, []
+    driver.twin = lambda *arguments: seen.append([*map(id, arguments[:2]), *arguments[2:5]])
+    for count in (0, 0, 1, 1, 4, 4):
+        named = dict(reversed([*zip(names[count:], CALL[count:], strict=False)]))
+        kernel[blocks](*CALL[:count], **named, num_warps=8)
+    assert seen == [[*map(id, CALL[:2]), *CALL[2:]]] * 6
+    assert {(each.grid[0], each.metadata.num_warps) for each in driver.launches} == {(4, 2)}
+
+
 def test_triton_launches_the_measured_code_and_its_cache_stays_clean(acf, tuned, driver, own_cache):
     plain = edited()
     kernel = ciq.load_kernel(acf, plain)
