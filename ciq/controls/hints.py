@@ -65,7 +65,7 @@ class HintsFamily(Family):
         )
 
     def implied(self, config: Config, assume: Collection[str]) -> Config:
-        pipelined = any(kind_of(key) in _PIPELINING for key in config)
+        pipelined = any(kind_of(key) in (*_PIPELINING, UNROLL) for key in config)
         return {NO_ALIAS: True} if pipelined and NO_ALIAS in assume else {}
 
     def edit_triton(
@@ -84,7 +84,15 @@ class HintsFamily(Family):
             modifier = hint if hint.startswith(".") else ""
             policy = "" if modifier or hint == _NO_POLICY else hint
             keywords[access.key] = {"cache_modifier": modifier, "eviction_policy": policy}
-        return replace(edits, keywords=dict(keywords), clamped=tuple(sorted(clamped)))
+        apart = NO_ALIAS in settings.config and outline.is_one_way
+        return replace(edits, keywords=dict(keywords), clamped=tuple(sorted(clamped)), apart=apart)
+
+
+def unpipelined(edits: TritonEdits, outline: TritonOutline) -> TritonEdits:
+    """With one stage for each loop that may write."""
+    writing = (loop.key for loop in outline.loops if loop.effect != Effect.READS)
+    single = {key: {**edits.keywords.get(key, {}), STAGES: 1} for key in writing}
+    return replace(edits, keywords={**edits.keywords, **single})
 
 
 def rests_on_no_alias(config: Config, outline: TritonOutline) -> bool:
@@ -122,10 +130,12 @@ def _counted(loop: Loop, kind: str) -> tuple[str | None, ...]:
 
 
 def _hazard(loop: Loop, kind: str, outline: TritonOutline, apart: bool) -> str | None:
-    """With `apart`, the user has promised that the tensors do not overlap."""
-    if kind in _PIPELINING and loop.effect == Effect.ORDERS:
+    """With `apart`, the user has promised that the tensors do not overlap. Unrolling a pipelined
+    loop makes each stage span several iterations."""
+    pipelines = kind in _PIPELINING or (kind == UNROLL and loop.is_staged)
+    if pipelines and loop.effect == Effect.ORDERS:
         return "it has an atomic, a barrier, a coherent load or a call that ciq cannot follow"
-    if kind in _PIPELINING and loop.effect == Effect.WRITES and not (apart and outline.is_one_way):
+    if pipelines and loop.effect == Effect.WRITES and not (apart and outline.is_one_way):
         return "it may write what a later iteration reads"
     bounded = {each.key for each in outline.loops if each.is_bounded}
     if not bounded.issuperset(_counted(loop, kind)):

@@ -19,7 +19,8 @@ class Loop:
     """A loop over `range` or `tl.range`. `given` has the keywords that its author has set.
 
     `inner` has the keys of the loops in it, with None for one that is no site or is in a callee.
-    It `is_bounded` if its bounds can be evaluated twice.
+    It `is_bounded` if its bounds can be evaluated twice, and `is_staged` if Triton may pipeline it
+    unasked. One that its author has fused with the loop around it has that loop's `effect`.
     """
 
     key: str
@@ -29,6 +30,7 @@ class Loop:
     inner: tuple[str | None, ...]
     has_dot: bool
     is_bounded: bool
+    is_staged: bool
 
 
 @dataclass(frozen=True)
@@ -67,12 +69,13 @@ class TritonOutline:
 class TritonEdits:
     """What to change in a copy of the kernel: `keywords` by site, and the integer parameters that
     have known `values`, or are known `multiples`. The loops in `clamped` get an end that never lies
-    before their start."""
+    before their start. With `apart`, nothing that the kernel reads is written."""
 
     keywords: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     clamped: tuple[str, ...] = ()
     values: Mapping[str, int] = field(default_factory=dict)
     multiples: Mapping[str, int] = field(default_factory=dict)
+    apart: bool = field(default=False, repr=False)
 
     def __bool__(self) -> bool:
-        return any(vars(self).values())
+        return any((self.keywords, self.clamped, self.values, self.multiples))

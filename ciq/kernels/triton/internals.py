@@ -117,8 +117,9 @@ def specialise(function: Any, arguments: Mapping[str, Any], capability: int) -> 
     return bound, *function._pack_args(backend, given, bound, specialisation, rest)
 
 
-def to_ptx(source: Any, options: Any, capability: int) -> tuple[str, float, dict[str, Any]]:
-    """What `triton.compile` does, short of ptxas: the PTX, its CPU seconds and its metadata."""
+def to_ptx(source: Any, options: Any, capability: int) -> tuple[str, float, dict[str, Any], str]:
+    """What `triton.compile` does, short of ptxas: the PTX, its CPU seconds, its metadata, and the
+    IR in which the loops have been pipelined."""
     backend = _backend(capability)
     metadata = {"target": backend.target, **vars(options), "triton_version": triton.__version__}
     functions = backend.get_codegen_implementation(options), backend.get_module_map()
@@ -131,7 +132,9 @@ def to_ptx(source: Any, options: Any, capability: int) -> tuple[str, float, dict
     code = source.make_ir(backend.target, options, *functions, context)
     for name, stage in stages.items():
         code = code if name == "cubin" else stage(code, metadata)
-    return code, time.thread_time() - start, json.loads(json.dumps(metadata, default=vars))
+        if name == "ttgir":
+            ttgir = str(code)
+    return code, time.thread_time() - start, json.loads(json.dumps(metadata, default=vars)), ttgir
 
 
 def ptxas_options(options: Any, capability: int) -> list[str]:

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from ciq.acf.fingerprint import Fingerprint
-from ciq.controls import scheduling
+from ciq.controls import hints, scheduling
 from ciq.controls.family import Code
 from ciq.controls.sites import KERNEL, Sites
-from ciq.core.errors import TrialError
+from ciq.core.errors import TrialError, UnsafeError
 from ciq.core.hashing import digest
 from ciq.kernels.language import Language, Request, Translation
 from ciq.kernels.triton.lowered import Lowered
@@ -62,8 +62,18 @@ class TritonLanguage(Language):
 
     @cached_property
     def lowered(self) -> Lowered:
-        key = digest(self.handle.key, repr(self.edits)) if self.edits else self.handle.key
-        return self.timed.get(key, lambda: self.handle.open().lower(self.edits))
+        """If the edits start the pipelining of a loop that writes, such loops get one stage."""
+        for edits in (self.edits, hints.unpipelined(self.edits, self.outline)):
+            lowered = self._lower(edits)
+            if not edits or edits.apart or not lowered.pipelined_writers:
+                return lowered
+            if lowered.pipelined_writers <= self._lower(TritonEdits()).pipelined_writers:
+                return lowered
+        raise UnsafeError("Triton would then pipeline a loop that writes")
+
+    def _lower(self, edits: TritonEdits) -> Lowered:
+        key = digest(self.handle.key, repr(edits)) if edits else self.handle.key
+        return self.timed.get(key, lambda: self.handle.open().lower(edits))
 
     def under(self, variant: Handle) -> Self:
         return replace(self, handle=variant)

@@ -32,13 +32,15 @@ class Layout:
 
 @dataclass(frozen=True)
 class Lowered:
-    """`seconds` is CPU time. `metadata` is Triton's, and says how to launch the kernel."""
+    """`seconds` is CPU time. `metadata` is Triton's, and says how to launch the kernel.
+    `pipelined_writers` counts the loops that write and are pipelined."""
 
     ptx: str
     seconds: float
     metadata: dict[str, Any]
     ptxas_options: list[str]
     layouts: tuple[Layout, ...]
+    pipelined_writers: int
 
     def require_room(self) -> None:
         """Fail where Triton's launcher would, for lack of memory on the chip."""

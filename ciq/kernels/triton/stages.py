@@ -7,7 +7,7 @@ from typing import Any
 
 from ciq.core.errors import TrialError, describe
 from ciq.core.hashing import digest
-from ciq.kernels.triton import internals
+from ciq.kernels.triton import internals, pipelined
 from ciq.kernels.triton.editing import edited
 from ciq.kernels.triton.language import Handle, TritonLanguage
 from ciq.kernels.triton.lowered import Layout, Lowered
@@ -125,11 +125,13 @@ class Variant:
         ptxas_options = internals.ptxas_options(self.options, self.capability)
         try:
             source = self._source(edits or TritonEdits())
-            ptx, seconds, metadata = internals.to_ptx(source, self.options, self.capability)
+            ptx, seconds, metadata, ttgir = internals.to_ptx(source, self.options, self.capability)
         except Exception as error:
             raise TrialError("compile_error", _causes(error)) from None
         layouts = tuple(Layout(*each) for each in internals.layouts(metadata))
-        return Lowered(ptx, seconds, metadata, ptxas_options, layouts)
+        return Lowered(
+            ptx, seconds, metadata, ptxas_options, layouts, pipelined.writing_loops(ttgir)
+        )
 
     def launchable(self, lowered: Lowered, ptx: str, cubin: bytes) -> Any:
         key = digest(self.key, cubin)
