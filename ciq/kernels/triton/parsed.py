@@ -63,11 +63,18 @@ class Parsed:
         return None
 
     def name(self, node: ast.AST) -> str:
-        """That of a function of Triton's or of Python's, or of a method."""
+        """That of a function of Triton's or of Python's, or of a tensor's method."""
         if (called := self.resolve(node)) is not None:
             known = is_tritons(called) or getattr(called, "__module__", "") == "builtins"
             return str(getattr(called, "__name__", "")) * known
-        return node.attr if isinstance(node, ast.Attribute) else ""
+        return node.attr if isinstance(node, ast.Attribute) and not self._is_object(node) else ""
+
+    def _is_object(self, node: ast.AST) -> bool:
+        """Whether this is part of a global or of a `tl.constexpr`, and so is no tensor."""
+        while isinstance(node, ast.Attribute | ast.Subscript):
+            node = node.value
+        constants = (each.name for each in self.function.params if each.is_constexpr)
+        return isinstance(node, ast.Name) and (node.id not in self._own or node.id in constants)
 
     def reached(self, root: ast.AST) -> Iterator[tuple["Parsed", ast.AST]]:
         """The nodes below `root`, and those of the functions that they name."""

@@ -1,21 +1,25 @@
 """Through which of its parameters a kernel may read memory, and through which it may write.
 
 It is read from the source, so it holds for every specialisation. A name stands for all that is ever
-assigned to it, and a call that ciq cannot follow may do anything with its arguments.
+assigned to it, and a call that ciq cannot follow may do anything with its arguments. What is cast
+to a pointer's type may be any address, such as one from a table.
 """
 
 import ast
+import inspect
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
+from ciq.kernels.triton.internals import dtype
 from ciq.kernels.triton.parsed import Parsed, is_followed
 from ciq.source.triton import Effect
 
 Origins = set[str]
 UNKNOWN = ""
 
-_NO_ADDRESS = ("dtype", "type", "shape")
+_NO_ADDRESS = ("element_ty", "shape")
+_TYPES = ("dtype", "type")
 _LOADS = ("load", "load_tensor_descriptor")
 
 
@@ -56,6 +60,8 @@ class _Call:
         return Traffic(_joined(t.read for t in found), _joined(t.written for t in found))
 
     def _origins(self, node: Any) -> Origins:
+        if isinstance(named := self._parsed.resolve(node), dtype) and named.is_ptr():
+            return {UNKNOWN}
         if isinstance(node, ast.Name):
             return set(self._names[node.id])
         if isinstance(node, ast.Call):
@@ -63,6 +69,8 @@ class _Call:
         inner = {child: self._origins(child) for child in ast.iter_child_nodes(node)}
         if isinstance(node, ast.Attribute) and node.attr in _NO_ADDRESS:
             return set()
+        if isinstance(node, ast.Attribute) and node.attr in _TYPES:
+            return {UNKNOWN} if inner[node.value] else set()
         value = inner.get(getattr(node, "iter", getattr(node, "value", node)), set())
         if isinstance(node, ast.Return):
             self.returned |= value
@@ -79,12 +87,14 @@ class _Call:
         if is_followed(called) and not any(called is caller for caller in self._callers):
             given = dict(zip(called.arg_names, positional, strict=False))
             given |= {name: origins for name, origins in named.items() if name}
-            if None in named or any(isinstance(each, ast.Starred) for each in call.args):
+            spreads = None in named or any(isinstance(each, ast.Starred) for each in call.args)
+            if spreads or called.fn.__code__.co_flags & inspect.CO_VARARGS:
                 given = {name: set(every) for name in called.arg_names}
             callee = _Call(Parsed(called), given, self._callers)
             self._accesses[call] = callee.traffic()
             return callee.returned
-        name = parsed.name(call.func)
+        if (name := parsed.name(call.func)) == "pointer_type":
+            return {UNKNOWN}
         first = (
             self._origins(call.func) if called is None else positional[0] if call.args else every
         )

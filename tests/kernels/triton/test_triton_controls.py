@@ -55,12 +55,18 @@ def ptx(job, controls):
 
 def defined(body):
     Path("k.py").write_text(f"""
-import triton, triton.language as tl
+import types, triton, triton.language as tl
 from triton.language.extra import libdevice
 
 @triton.jit
 def put(value, pointer):
     tl.store(pointer, value)
+
+OPS = tl.constexpr(types.SimpleNamespace(add=put))
+
+@triton.jit
+def put_all(value, *pointers):
+    put(value, pointers[1])
 
 @triton.jit
 def moved(pointer, by):
@@ -143,6 +149,12 @@ def test_an_unrolled_range_that_ends_before_its_start_runs_nothing():
         ("total += tl.load(x + i, volatile=True)", 0, 0),
         ("total += tl.load(x + i, cache_modifier='.cg')", 0, 0),
         ("total += F(x + i)", 0, 0),
+        ("F.add(x + i + 1, tl.load(x + i))", 0, 0),
+        ("OPS.add(x + i + 1, tl.load(x + i))", 0, 0),
+        ("put_all(tl.load(x + i), y, x + i + 1)", 0, 0),
+        ("x = tl.load(x).to(tl.pointer_type(tl.float32)); put(tl.load(x + i), y)", 0, 0),
+        ("x = tl.load(x).to(y.dtype); put(tl.load(x + i), y)", 0, 0),
+        ("x = tl.load(x).to(tl.pi32_t); put(tl.load(x + i), y)", 0, 0),
         ("total += tl.inline_asm_elementwise('', '', [x], tl.float32, False, 1)", 0, 0),
     ],
 )
@@ -155,7 +167,7 @@ def test_a_loop_is_pipelined_only_where_no_load_can_pass_a_store_to_it(body, pla
             edits = HintsFamily().edit_triton(asked, found, TritonEdits())
             assert edits.keywords == {"k/loop0": {"num_stages": 3}}
         else:
-            with pytest.raises(UnsafeError, match=r"could change the loop at k\.py:16"):
+            with pytest.raises(UnsafeError, match=r"could change the loop at k\.py:22"):
                 HintsFamily().edit_triton(asked, found, TritonEdits())
 
 
