@@ -234,6 +234,8 @@ def clamped_end(start: Any, end: Any, step: Any, _semantic: Any = None) -> Any:
     if isinstance(start, int) and isinstance(end, int):
         return constexpr((min if falls else max)(start, end))
     bounds = _semantic.to_tensor(start), _semantic.to_tensor(end)
+    if not all(bound.dtype.is_int_signed() for bound in bounds):  # The loop takes them as signed.
+        raise TypeError("a range with an unsigned bound cannot be clamped")
     return (_core.minimum if falls else _core.maximum)(*bounds, _semantic=_semantic)
 
 

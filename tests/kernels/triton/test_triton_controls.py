@@ -34,7 +34,7 @@ from ciq.acf.model import Acf, Setting
 from ciq.controls import integers
 from ciq.controls.family import Settings, Tools
 from ciq.controls.hints import HintsFamily
-from ciq.core.errors import UnsafeError
+from ciq.core.errors import TrialError, UnsafeError
 from ciq.kernels.triton.autotune import neighbours
 from ciq.kernels.triton.outline import outline
 from ciq.kernels.triton.traffic import traffic
@@ -132,6 +132,15 @@ def test_an_unrolled_range_that_ends_before_its_start_runs_nothing():
     x = torch.ones(4)
     job = prepared(ciq.TritonKernel(kernel, grid=1, args=[x, x, 2, 0]))
     assert "st.global" not in ptx(job, {"loop_unroll_factor@k/loop1": 4})
+
+
+def test_a_range_with_an_unsigned_bound_is_not_unrolled():
+    """Its clamp would take a negative start for a large one, and run nothing."""
+    kernel = defined("for j in range(-n, n.to(tl.uint32)):\n            put(1.0, y + n + j)")
+    x = torch.ones(4)
+    job = prepared(ciq.TritonKernel(kernel, grid=1, args=[x, x, 2, 0]))
+    with pytest.raises(TrialError, match="an unsigned bound"):
+        built(job, {"loop_unroll_factor@k/loop1": 4})
 
 
 @pytest.mark.parametrize(
