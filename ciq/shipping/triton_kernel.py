@@ -185,7 +185,9 @@ class TunedKernel(KernelInterface):
         step, is_traced = route.untuned, type(grid) is triton_op.Grids
         if (self._original is None and not route.miss) or (is_traced and not step):
             raise refusal or CiqError(route.conflict)
-        if self._original is not None and not is_traced:  # A graph's grids are for the ACFs.
+        # A graph's grids are for the ACFs, and so may be one that autotune could not adapt.
+        is_bound = is_traced or (step and self.layers.autotuner and not callable(grid))
+        if self._original is not None and not is_bound:
             given = {*self.layers.function.arg_names[: len(args)], *kwargs}
             given |= {name for config in self.layers.configs for name in config.all_kwargs()}
             lacking = {n: v for n, v in self.choices[0].passed.items() if n not in given}

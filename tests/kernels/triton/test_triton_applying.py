@@ -182,6 +182,15 @@ def test_a_fallback_warns_once_and_keeps_autotune(acf, tuned, driver):
         assert instructions(driver.launches[-1].cubin, "twice") == tuned[1]
 
 
+def test_a_fallback_keeps_the_tuned_constants_for_a_grid_that_may_rest_on_them(acf, driver):
+    configs = [triton.Config({"BLOCK": size}) for size in (128, 256)]
+    kernel = ciq.load_kernel(acf, triton.autotune(configs, ["n"])(edited()), fallback=True)
+    grid = (triton.cdiv(4095, kernel.parameters["BLOCK"]),)
+    with pytest.warns(UserWarning, match="untuned kernel is launched"):
+        launched = kernel[grid](*CALL[:2], 4095, 1, 1)
+    assert launched.src.constants[5,] == kernel.parameters["BLOCK"] == 1024
+
+
 def test_heuristics_run_at_each_launch(driver):
     plain = triton.heuristics({"SHORT": lambda meta: meta["n"] % meta["BLOCK"]})(triton_cases.twice)
     path, cubin = shipped(prepared(doubling(plain, arch="sm_90")), BLOCK=1024)
