@@ -64,7 +64,9 @@ class Hooks:
     def prepare(self, arguments: Mapping[str, Any]) -> Iterator[str]:
         """Change the tensors as any candidate needs them, and name those that are changed."""
         tensors = {n: getattr(v, "base", v) for n, v in arguments.items()}
-        before = {n: t._version for n, t in tensors.items() if hasattr(t, "_version")}  # noqa: SLF001
+        # One from inference mode counts no changes, and torch lets no hook change it here.
+        counted = (n for n, t in tensors.items() if not getattr(t, "is_inference", lambda: True)())
+        before = {name: tensors[name]._version for name in counted}  # noqa: SLF001
         if self.own:
             _call(self.own, dict(arguments), reset_only=True)
         for name in self.zeroed if not self.own else ():

@@ -225,7 +225,7 @@ PIPELINED = {"num_stages@shifted/loop1": 3}
 
 def capture_rows(driver, x, y):
     driver.twin = lambda x, y, *rest: y.copy_(x + 1)
-    with capturing(driver):
+    with capturing(driver), torch.inference_mode():
         fresh(shifted)[(ROWS,)](x, y, 1000, 1000, 300, BLOCK=128)
     return prepared(ciq.CapturedKernel("captured"))
 

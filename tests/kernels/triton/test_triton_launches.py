@@ -187,6 +187,13 @@ def test_torch_compile_launches_the_tuned_code_in_one_graph(driver, monkeypatch)
     assert len(graphs) == 1 and [len(tensors) for tensors in call.args[1:3]] == [1, 1]
 
 
+def test_arguments_may_come_from_inference_mode(monkeypatch):
+    monkeypatch.setattr(hardware, "find_gpu", TwinGpu)
+    job = prepared(doubling(triton_cases.twice, args=torch.inference_mode()(vectors)), "runtime")
+    job.measurer.start()
+    assert job.measurer.measure(built(job)[1], False)["runtime"] > 0
+
+
 def statuses(workload, *changes):
     with ciq.TuningProblem(workload, "runtime", workers=2) as problem:
         configs = [problem.space.config(problem.space.genes(each)) for each in ({}, *changes)]
