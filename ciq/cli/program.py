@@ -200,7 +200,12 @@ def _result(searched: Searched) -> str:
         return f"failed: {searched.failure}"
     if not (best := searched.best):
         return "not confirmed in time; the same command goes on"
-    return _gain(best) if best.verdict == "better" else "nothing beat the program's own"
+    if best.verdict == "better":
+        return _gain(best)
+    assert searched.record is not None
+    if searched.record.state == "stopped":
+        return f"no gain in the time given (trials: {searched.record.confirmed_trials})"
+    return "nothing beat the program's own"
 
 
 def _gain(figure: Measurement) -> str:

@@ -39,7 +39,7 @@ def _outcome(result: dict[str, float] | TrialError) -> Outcome:
 class Costs:
     """Seconds on the clock so far: of a build that had little from a cache, of a reading in the
     search, and of getting the measurer ready. What has not happened yet costs nothing.
-    `capped` says whether a reading has met the GPU's power limit."""
+    `capped` says whether the GPU has met its power limit."""
 
     build: float
     reading: float
@@ -90,8 +90,9 @@ class Pipeline:
         self.facts = self.measurers.facts if self.measurers else completed({})
         """What the measurer found when it started, which it does while the space is probed."""
 
-        def ready(facts: object) -> None:
+        def ready(facts: Future[Any]) -> None:
             self._set_up = time.monotonic() - started
+            self._note_limit(facts)
 
         if self.measurers:
             self.facts.add_done_callback(ready)
@@ -210,8 +211,12 @@ class Pipeline:
 
     def _count_reading(self, reading: Future[Any]) -> None:
         self._readings += not self.past_deadline()  # Later ones are mostly refused.
-        if not (reading.cancelled() or reading.exception()):
-            self._capped |= POWER_CAPPED in reading.result()
+        self._note_limit(reading)
+
+    def _note_limit(self, found: Future[Any]) -> None:
+        """A search's short readings may never meet a limit that its default has met."""
+        if not (found.cancelled() or found.exception()):
+            self._capped |= bool(found.result().get(POWER_CAPPED))
 
     def _after_build(self, build: Build | TrialError) -> Outcome | Future[Outcome]:
         if isinstance(build, TrialError):

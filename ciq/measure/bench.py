@@ -115,7 +115,7 @@ class Bench:
         # they are long anyway.
         self._sustained = self._meter is None and self._slows_at_the_power_limit()
         self._default_runtime = self._time_default()
-        return facts | {"gpu": asdict(self.gpu)}
+        return facts | {"gpu": asdict(self.gpu), POWER_CAPPED: self._capped}
 
     def baseline(self) -> dict[str, float]:
         readings = [self._scores(self.default, True) for _ in range(_BASELINE_READINGS)]

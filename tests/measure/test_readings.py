@@ -152,6 +152,14 @@ def test_a_search_does_not_settle_a_kernel_that_the_power_limit_does_not_slow(fa
     assert seconds(False) < 0.05 and seconds(True) > 0.1
 
 
+@pytest.mark.parametrize("flags", [(), (conditions.POWER_CAPPED,)])
+def test_the_schedule_knows_of_the_power_limit_before_any_reading(fake_gpu, flags):
+    fake_gpu(disturbances=flags)
+    with ciq.TuningProblem(twice(), "runtime", workers=1) as problem:
+        problem.evaluator.pipeline.close()  # It waits for the thread that tells.
+        assert problem.evaluator.pipeline.costs().capped == bool(flags)
+
+
 @pytest.mark.parametrize(
     ("seconds", "best", "spent"), [(1e-3, 1e-3, 0.1), (1e-3, 5e-4, 0.003), (0.2, 0.2, 0)]
 )
