@@ -103,7 +103,7 @@ def compare(
 
 def main() -> None:
     options = parser(__doc__, "algorithms").parse_args()
-    sets = {"landscapes": replays(None, OWN["own-fronts"])}
+    sets = {"landscapes": replays(None, OWN)}
     if options.data:
         sets = {"set aside": replays(options.data, SET_ASIDE), **sets}
     for name, workloads in sets.items():

@@ -1,6 +1,6 @@
 """Vary the pool/cull GA's pool, cull and mutation, one at a time, on recordings."""
 
-from recordings import ALONE, OWN, SEVERAL, at_marks, parser, replays
+from recordings import ALONE, SEVERAL, SMALL_ALONE, SMALL_SEVERAL, at_marks, parser, replays
 
 import ciq
 
@@ -15,7 +15,7 @@ MARKS = [100, 200]
 
 def main():
     options = parser(__doc__, "ga-sensitivity").parse_args()
-    alone, several = (ALONE, SEVERAL) if options.data else OWN.values()
+    alone, several = (ALONE, SEVERAL) if options.data else (SMALL_ALONE, SMALL_SEVERAL)
     algorithms = {
         f"{pool}/{cull}/{rate}": ciq.PoolCullGA(pool, cull, mutate_rate=rate)
         for pool, cull, rate in SETTINGS

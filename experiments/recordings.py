@@ -44,11 +44,12 @@ SET_ASIDE = {
 """Chosen by their names alone. No algorithm is developed on these, on ciq's own landscapes, or on
 the synthetic problems from 100 to 109."""
 
-_NAMES = {name.removeprefix(landscapes.PREFIX): name for name in landscapes.names()}
-OWN = {
-    "own-runtime": {name: (file, [R]) for name, file in _NAMES.items()},
-    "own-fronts": {f"{name}, all three": (file, [R, C, E]) for name, file in _NAMES.items()},
-}
+OWN = {name.removeprefix(landscapes.PREFIX): (name, None) for name in landscapes.names()}
+"""Each with all the objectives that it has."""
+
+_SMALL = ("hgemm_wmma", "nbody", "rmsnorm")
+SMALL_ALONE = {name: (OWN[name][0], [R]) for name in _SMALL}
+SMALL_SEVERAL = {f"{name}, all three": (OWN[name][0], [R, C, E]) for name in _SMALL}
 
 
 def parser(description, out):

@@ -20,6 +20,15 @@ def test_a_landscape_is_whole_and_has_noise_in_three_objectives(name):
     assert all(noise.exists for noise in replay._noises.values())
 
 
+@pytest.mark.parametrize("name", [name for name in landscapes.names() if name.endswith("_3k")])
+def test_a_large_landscape_is_whole_and_has_the_launch_family(name):
+    replay = ciq.Replay(name, noise=True)
+    rows, controls = replay._landscape.entries, replay._landscape.controls
+    assert 3000 <= len(rows) == math.prod(len(control.choices) for control in controls)
+    assert any(control.name.startswith("value@") for control in controls)
+    assert [replay._noises[name].exists for name in ("runtime", "compile_time")] == [True, True]
+
+
 def test_a_search_of_a_landscape_confirms_a_gain():
     run = ciq.tune(ciq.Replay("ciq:rmsnorm", "runtime", noise=True), budget=60, progress=False)
     assert 0.7 < run.front["runtime_ratio"][0] < 0.9
