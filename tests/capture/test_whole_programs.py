@@ -129,7 +129,9 @@ def test_a_capture_is_kept_for_the_same_build_and_database_only():
         keeps(Path("db"))
 
 
-def test_a_run_that_hangs_is_killed_and_one_that_is_interrupted_stops_ciq():
+def test_a_run_that_hangs_is_killed_and_one_that_is_interrupted_stops_ciq(request):
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
     launcher = Launcher(["sleep", "100"], Path())
     launcher.most_seconds = 0.05
     with pytest.raises(ProgramError, match="sleep was killed after"):
