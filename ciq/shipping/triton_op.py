@@ -11,12 +11,13 @@ from weakref import WeakValueDictionary
 
 import torch
 
-from ciq.kernels.triton.internals import TensorDescriptor
+from ciq.kernels.triton.internals import TensorDescriptor, dtype
 from ciq.kernels.triton.traffic import traffic
 
 is_tracing = torch.compiler.is_dynamo_compiling
 
 _WRITTEN, _READ, _INTEGER, _FLOAT, _CONSTANT = range(5)
+_PLAIN = (torch.Tensor, int, float, str, dtype, type(None))  # An object's methods may write any.
 
 Layout = tuple[tuple[str, int], ...]
 """For each argument, its name and the list that holds it."""
@@ -43,7 +44,9 @@ class Traced:
         self._heuristics = list(kernel.layers.heuristics)
         self._parameters = [choice.passed for choice in kernel.choices]
         hooked = kernel.layers.hooks.of_configs
-        self._written = self._names if hooked else sorted(traffic(function, self._names).written)
+        constants = [v for own in (self._defaults, *self._parameters) for v in own.values()]
+        written = traffic(function, self._names, constants).written
+        self._written = self._names if hooked else sorted(written)
 
     def launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
         given = dict(zip(self._names, args, strict=False)) | kwargs
@@ -51,16 +54,18 @@ class Traced:
             _outside_the_graph(self.kernel, grid, args, kwargs)
             return
         lists: list[list[Any]] = [[], [], [], [], []]
-        layout = tuple((name, self._list_for(name, value)) for name, value in given.items())
+        plain = all(isinstance(value, _PLAIN) for value in given.values())
+        written = self._written if plain else self._names
+        layout = tuple((n, self._list_for(n, value, written)) for n, value in given.items())
         for name, place in layout:
             lists[place].append(given[name])
         sizes = [size for own in self._parameters for size in self._grid(grid, own | given)]
         call = _remember(self._key, len(args), layout, *lists[_CONSTANT])
         torch.ops.ciq.launch(call, *lists[:_CONSTANT], sizes)
 
-    def _list_for(self, name: str, value: Any) -> int:
+    def _list_for(self, name: str, value: Any, written: list[str]) -> int:
         if isinstance(value, torch.Tensor):
-            return _WRITTEN if name in self._written else _READ
+            return _WRITTEN if name in written else _READ
         if name in self._constants or name not in self._names or isinstance(value, bool):
             return _CONSTANT
         return (

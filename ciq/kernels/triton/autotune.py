@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from ciq.acf.triton_values import is_parameter
@@ -37,14 +37,16 @@ def values(configs: list[Parameters]) -> dict[str, list[Any]]:
     return {name: each for name, each in listed.items() if (name, each) != ("num_ctas", [1])}
 
 
-def neighbours(kernel: Any, name: str, values: list[Any]) -> list[Any]:
+def neighbours(
+    kernel: Any, name: str, values: list[Any], constants: Collection[Any] = ()
+) -> list[Any]:
     """The values that lie a step beside these. An author who keeps to one warp or one stage may
     count on it, so those get none."""
     whole = [value for value in values if type(value) is int and value > 0]
     if name in ("num_warps", "num_stages") and max(whole, default=0) < 2:
         return []
     if name == "num_stages":
-        most = _MOST_STAGES if may_pipeline_deeper(kernel) else max(whole)
+        most = _MOST_STAGES if may_pipeline_deeper(kernel, constants) else max(whole)
         near = {n + step for n in whole for step in (-1, 1) if 1 <= n + step <= most}
     else:
         near = {2 * n for n in whole} | {n // 2 for n in whole if n % 2 == 0}

@@ -172,7 +172,8 @@ class TritonDescription(Description):
         usual = self.widens and name in _ALWAYS_WIDENED and name in self.from_autotune
         if not (usual or name in self.neighbours):
             return []
-        return autotune.neighbours(self.layers.function, name, self.params[name])
+        constants = self.plan(self.defaults).variant.open().constant_arguments()
+        return autotune.neighbours(self.layers.function, name, self.params[name], constants)
 
     def _prune(self, notes: list[str]) -> None:
         """Keep the configs that autotune would time for every shape. Its functions may have made

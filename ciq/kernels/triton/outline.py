@@ -13,9 +13,14 @@ _DOTS = ("dot", "dot_scaled")
 _FUSING = {"flatten", "warp_specialize", None}
 
 
-def outline(kernel: Any, pointers: Collection[str], integers: Collection[Integer]) -> TritonOutline:
+def outline(
+    kernel: Any,
+    pointers: Collection[str],
+    integers: Collection[Integer],
+    constants: Collection[Any] = (),
+) -> TritonOutline:
     loops, accesses, functions = [], [], editable(kernel)
-    opaque, fused = functions[0].reaches_a_class(), _fused(functions[0])
+    opaque, fused = functions[0].reaches_an_object(constants), _fused(functions[0])
     for parsed in functions:
         keys = {node: key for key, node in parsed.sites.items()}
         looped = {inner for node in keys if isinstance(node, ast.For) for inner in ast.walk(node)}
@@ -28,11 +33,11 @@ def outline(kernel: Any, pointers: Collection[str], integers: Collection[Integer
                 accesses.append(
                     Access(key, parsed.label(node), is_store, node in looped, has_policy)
                 )
-    is_one_way = traffic(kernel, pointers).is_one_way
+    is_one_way = traffic(kernel, pointers, constants).is_one_way
     return TritonOutline(tuple(loops), tuple(accesses), tuple(integers), is_one_way)
 
 
-def may_pipeline_deeper(kernel: Any) -> bool:
+def may_pipeline_deeper(kernel: Any, constants: Collection[Any]) -> bool:
     """Whether no loop that Triton may pipeline can write. With more stages than its author gave it,
     such a loop's loads could pass a store that they had stayed behind. An outer loop with a
     `tl.dot` is among them, since constants may fold the loops in it away."""
@@ -46,7 +51,7 @@ def may_pipeline_deeper(kernel: Any) -> bool:
         is_outer = is_plain and any(each is not loop for each in inner)
         if (not is_outer or _has_dot(parsed, loop)) and parsed.effect(loop) != Effect.READS:
             return False
-    return not (loops and top.reaches_a_class())
+    return not (loops and top.reaches_an_object(constants))
 
 
 def _fused(top: Parsed) -> dict[tuple[Any, int], Effect]:

@@ -3,8 +3,11 @@
 import ast
 import builtins
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from enum import Enum
 from functools import cached_property
+from inspect import isroutine
+from numbers import Number
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -24,11 +27,24 @@ _READING = """abs add advance arange argmax argmin associative_scan assume broad
     rsqrt sigmoid sin softmax sort split sqrt sqrt_rn static_assert static_print static_range sub
     sum to trans umulhi view where xor_sum zeros zeros_like"""
 _EFFECTS = dict.fromkeys(_READING.split(), Effect.READS) | {"store": Effect.WRITES}
+_PLAIN = (Number, str, type(None))
 
 
 def is_followed(value: Any) -> bool:
     """Whether this is a function whose own source says what it does."""
     return isinstance(value, JITFunction) and not (is_tritons(value) and value.__name__ in _EFFECTS)
+
+
+def is_plain(value: Any) -> bool:
+    """Whether a constant has no member that could be a function of the user's."""
+    value = unwrapped(value)
+    if isinstance(value, tuple | list):
+        return all(is_plain(each) and not callable(unwrapped(each)) for each in value)
+    if isinstance(value, Enum):
+        return is_plain(value.value)
+    if isinstance(value, type | ModuleType):
+        return is_tritons(value) or getattr(value, "__module__", "") == "builtins"
+    return isinstance(value, _PLAIN) or isroutine(value) or is_tritons(type(value))
 
 
 class Parsed:
@@ -87,11 +103,16 @@ class Parsed:
                     seen.add(id(named))
                     waiting.append((callee := Parsed(named), callee.tree))
 
-    def reaches_a_class(self) -> bool:
-        """The methods of a user's class can have any name, and operators can call them."""
-        named = (parsed.resolve(node) for parsed, node in self.reached(self.tree))
-        classes = (each for each in named if isinstance(each, type) and not is_tritons(each))
-        return any(each.__module__ != "builtins" for each in classes)
+    def reaches_an_object(self, constants: Iterable[Any] = ()) -> bool:
+        """Whether one of the user's classes, objects or modules is a value here or among the
+        arguments. Its methods can have any name, and under an alias they pass for a tensor's."""
+        nodes = list(self.reached(self.tree))
+        owners = {node.value for _, node in nodes if isinstance(node, ast.Attribute)}
+        named = ((node, parsed.resolve(node)) for parsed, node in nodes)
+        values = [
+            each for node, each in named if type(each) is not ModuleType or node not in owners
+        ]
+        return not all(map(is_plain, (*values, *constants)))
 
     def effect(self, root: ast.AST) -> Effect:
         return max(parsed.own_effect(node) for parsed, node in self.reached(root))

@@ -33,7 +33,7 @@ def language(
     variant = handle.open()
     capability = variant.capability
     integers = [each for each in variant.integers(shapes) if each.name not in unknown]
-    sites = outline(variant.function, variant.pointers(), integers)
+    sites = outline(variant.function, variant.pointers(), integers, variant.constant_arguments())
     ptxas, arch = tool(internals.ptxas_path(capability)), internals.architecture(capability)
     return TritonLanguage(handle, internals.VERSION, ptxas, sites, arch=arch, cache=cache)
 
@@ -111,6 +111,10 @@ class Variant:
             or kind.startswith(("*", "tensordesc"))
             or self.constants.get((at,), kind) is None
         ]
+
+    def constant_arguments(self) -> list[Any]:
+        """One that is part of a tuple is given in a tuple."""
+        return [value if len(path) == 1 else (value,) for path, value in self.constants.items()]
 
     def integers(self, shapes: Sequence[Mapping[str, Any]]) -> Iterator[Integer]:
         positions = {name: at for at, name in enumerate(self.signature)}

@@ -35,9 +35,9 @@ class Traffic(NamedTuple):
         return UNKNOWN not in self.read | self.written and self.read.isdisjoint(self.written)
 
 
-def traffic(kernel: Any, pointers: Collection[str]) -> Traffic:
+def traffic(kernel: Any, pointers: Collection[str], constants: Iterable[Any] = ()) -> Traffic:
     parsed = Parsed(kernel)
-    if parsed.reaches_a_class():
+    if parsed.reaches_an_object(constants):
         return Traffic({*pointers, UNKNOWN}, {*pointers, UNKNOWN})
     return _Call(parsed, {name: {name} for name in pointers}, ()).traffic()
 

@@ -160,6 +160,8 @@ def test_a_range_with_an_unsigned_bound_is_not_unrolled():
         ("total += F(x + i)", 0, 0),
         ("F.add(x + i + 1, tl.load(x + i))", 0, 0),
         ("OPS.add(x + i + 1, tl.load(x + i))", 0, 0),
+        ("ops: tl.constexpr = OPS; ops.add(x + i + 1, tl.load(x + i))", 0, 0),
+        ("ops: tl.constexpr = types; ops.add(x + i + 1, tl.load(x + i))", 0, 0),
         ("put_all(tl.load(x + i), y, x + i + 1)", 0, 0),
         ("x = tl.load(x).to(tl.pointer_type(tl.float32)); put(tl.load(x + i), y)", 0, 0),
         ("x = tl.load(x).to(y.dtype); put(tl.load(x + i), y)", 0, 0),

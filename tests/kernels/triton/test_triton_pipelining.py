@@ -1,6 +1,8 @@
 """No control lets a load pass a store that it stays behind in Triton's own build."""
 
 import re
+from collections import namedtuple
+from dataclasses import dataclass
 
 import pytest
 
@@ -10,7 +12,7 @@ pytest.importorskip("torch")
 import torch
 import triton
 import triton.language as tl
-from triton_support import built, prepared
+from triton_support import built, prepared, unscreened
 
 import ciq
 from ciq.controls.family import Settings, Tools
@@ -18,7 +20,7 @@ from ciq.controls.hints import HintsFamily
 from ciq.core.errors import UnsafeError
 from ciq.kernels.triton.autotune import neighbours
 from ciq.kernels.triton.outline import outline
-from ciq.source.triton import TritonEdits
+from ciq.source.triton import Effect, TritonEdits
 
 
 @triton.jit
@@ -31,6 +33,28 @@ def recurrence(h, w, steps, k, WIDTH: tl.constexpr):
             state = tl.load(h + (step * k + j) * 32 + tile)
             total = tl.dot(state, tl.load(w + j * 32 + tile), total)
         tl.store(h + (step + 1) * k * 32 + tile, total.to(tl.float16))
+
+
+@triton.jit
+def columns(h, w, steps, k):
+    """As `recurrence`, with the store in the inner loop, whose own iterations are apart."""
+    tile = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    for step in range(steps):
+        for j in range(0, k, 32):
+            state = tl.dot(tl.load(h + (step * k + j) * 32 + tile), tl.load(w + j * 32 + tile))
+            tl.store(h + ((step + 1) * k + j) * 32 + tile, state.to(tl.float16))
+
+
+@triton.jit
+def put(pointer, value):
+    tl.store(pointer, value)
+
+
+@triton.jit
+def through(x, n, OPS: tl.constexpr):
+    alias: tl.constexpr = OPS
+    for i in range(n):
+        alias.add(x + i + 1, tl.load(x + i))
 
 
 @triton.jit
@@ -65,6 +89,36 @@ def test_a_loop_that_writes_is_not_pipelined_once_the_loop_in_it_is_folded_away(
     assert re.findall(r"cp\.async|ld\.global|st\.global", ptx)[-2:] == ["ld.global", "st.global"]
     assert "cp.async" not in ptx
     assert neighbours(recurrence, "num_stages", [3]) == [2]
+
+
+def test_the_authors_pipeline_does_not_pass_to_the_loop_around_it():
+    h = torch.ones(1 << 14).half()
+    job = prepared(ciq.TritonKernel(columns, grid=1, args=[h, h.clone(), 5, 32], arch="sm_90"))
+
+    def is_pipelined(controls):
+        return "cp.async" in job.builder.compile(job.pack(built(job, controls)[0]))[0].module.text
+
+    assert is_pipelined({}) and is_pipelined({"value@steps": 5})
+    assert not is_pipelined({"value@k": 32})
+
+
+@dataclass(frozen=True)
+class Operations:
+    add: object
+
+
+@pytest.mark.parametrize("kind", [Operations, namedtuple("Named", "add")])
+def test_a_method_of_a_constant_is_not_taken_for_a_tensors_under_another_name(kind):
+    assert outline(through, ["x"], [], [4, "relu", tl.float16, (1, None), put]).is_one_way
+    found = outline(through, ["x"], [], [kind(put)])
+    assert found.loops[0].effect == Effect.ORDERS and not found.is_one_way
+    assert neighbours(through, "num_stages", [3], [kind(put)]) == [2]
+
+
+def test_an_object_among_the_arguments_keeps_a_loop_from_being_pipelined():
+    job = prepared(ciq.TritonKernel(through, grid=1, args=[torch.ones(9), 8, Operations(put)]))
+    keys = [control.key for control in unscreened(job).controls]
+    assert "disable_licm@through/loop0" in keys and "num_stages@through/loop0" not in keys
 
 
 @pytest.mark.parametrize(

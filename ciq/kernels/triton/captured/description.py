@@ -63,7 +63,9 @@ class CapturedTritonDescription(Description):
         self.params = self._choices()
         self._plans: dict[str, Plan] = {}
         variant = self.plan(self.defaults).variant.open()
-        self._traffic = found = traffic(variant.function, variant.pointers())
+        self._traffic = found = traffic(
+            variant.function, variant.pointers(), variant.constant_arguments()
+        )
         is_apart = found.is_one_way and all(_are_apart(found, saved) for saved in self.saved)
         self.apart = (sorted(found.read), sorted(found.written)) if is_apart else ([], [])
         self.assume = [NO_ALIAS] if is_apart else self.assume
@@ -172,8 +174,9 @@ class CapturedTritonDescription(Description):
 
     def _choices(self) -> dict[str, list[Any]]:
         listed = autotune.values([own for own, _ in self._forms])
+        constants = self._variant(self._forms[0][1][0], self._forms[0][0]).constant_arguments()
         for name in self._free():
-            near = autotune.neighbours(self.source.function, name, listed[name])
+            near = autotune.neighbours(self.source.function, name, listed[name], constants)
             if name == _WARPS and self.source.by_inductor and self._forms[1:]:
                 near = list(_INDUCTORS_WARPS)  # Its coordinate descent may come to any.
             elif name == _WARPS:  # Many a launcher has one guess for all sizes.
