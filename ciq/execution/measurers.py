@@ -104,7 +104,7 @@ class MeasurerPool:
                 with self._home.lock:
                     self._several, self._home.ready = True, False  # It needs a baseline after all.
 
-    def search(self, build: Build, too_late: Callable[[], bool]) -> Future[Values]:
+    def search(self, build: Build, too_late: Callable[[], bool], place: float) -> Future[Values]:
         losses = itertools.count(1)
 
         def task(slot: _Slot) -> Values:
@@ -113,7 +113,7 @@ class MeasurerPool:
             values, number = self._measure(slot, build, False, losses)
             return self._scaled(values, len(self._earlier) + number) if self._several else values
 
-        return self._searching.submit(task)
+        return self._searching.submit(task, place)
 
     def confirm(self, build: Build) -> Future[Values]:
         losses = itertools.count(1)

@@ -2,6 +2,7 @@
 
 import copy
 import errno
+import itertools
 import math
 import os
 import threading
@@ -10,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 from ciq.core import cleanup
@@ -71,6 +73,7 @@ class Pipeline:
         self._scales: dict[str, float] = {}
         self._cache: Fresh = False
         self._capped = False
+        self._places = itertools.count()
         self._build_seconds: deque[float] = deque(maxlen=_BUILDS_TIMED)
         self._readings, self._set_up, started = 0, 0.0, time.monotonic()
         if gpus is not None and not isinstance(job.measurer, GpuMeasurer):
@@ -150,18 +153,22 @@ class Pipeline:
                 report(len(futures) - len(builds))
         return builds
 
-    def measure(self, build: Build, confirming: bool = False) -> Future[dict[str, float]]:
+    def measure(
+        self, build: Build, confirming: bool = False, place: float = math.inf
+    ) -> Future[dict[str, float]]:
         if self.measurers is None:
             return completed({})
         if confirming:
             return self.measurers.confirm(build)
-        reading = self.measurers.search(build, self.past_deadline)
+        reading = self.measurers.search(build, self.past_deadline, place)
         reading.add_done_callback(self._count_reading)
         return reading
 
     def evaluate(self, config: Config) -> Future[Outcome]:
+        """Of the builds that wait for the GPU, the one asked for first goes first, since that is
+        the one for which an algorithm waits."""
         build = self._submit(config, self.timeout, self._cache, self.past_deadline)
-        return then(build, self._after_build)
+        return then(build, partial(self._after_build, next(self._places)))
 
     def apart(self, name: str) -> Self:
         """One on the same workers, whose `evaluate` shares no reading and no compiler stage."""
@@ -218,7 +225,7 @@ class Pipeline:
         if not (found.cancelled() or found.exception()):
             self._capped |= bool(found.result().get(POWER_CAPPED))
 
-    def _after_build(self, build: Build | TrialError) -> Outcome | Future[Outcome]:
+    def _after_build(self, place: int, build: Build | TrialError) -> Outcome | Future[Outcome]:
         if isinstance(build, TrialError):
             if build.status == "compile_error":
                 cleanup.require_room(said=build.reason)
@@ -229,7 +236,7 @@ class Pipeline:
             return Outcome(values=build.values)
         with self._lock:
             earlier = self._measured.get(build.machine_code or "")
-            measured = earlier or then(self.measure(build), _outcome)
+            measured = earlier or then(self.measure(build, place=place), _outcome)
             if build.machine_code:
                 self._measured[build.machine_code] = measured
         values, code = build.values, build.machine_code

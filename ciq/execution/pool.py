@@ -1,10 +1,12 @@
 """Workers that share one queue of calls."""
 
+import itertools
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
-from queue import SimpleQueue
+from queue import PriorityQueue
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 T = TypeVar("T")
@@ -55,7 +57,8 @@ class Pool(Generic[W]):
     def __init__(self, workers: Sequence[W], prepare: Callable[[W], None] | None = None) -> None:
         self._workers = workers
         self._prepare = prepare or (lambda worker: None)
-        self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
+        self._tasks: PriorityQueue[tuple[float, int, _Task | None]] = PriorityQueue()
+        self._arrivals = itertools.count()
         self._lock = threading.Lock()
         self._closed = False
         self.busy_seconds = 0.0
@@ -67,14 +70,15 @@ class Pool(Generic[W]):
         for thread in self._threads:
             thread.start()
 
-    def submit(self, task: Callable[[W], T]) -> Future[T]:
-        """Run `task` with the next free worker. Tasks start in the order of submission."""
+    def submit(self, task: Callable[[W], T], place: float = math.inf) -> Future[T]:
+        """Run `task` with the next free worker. Waiting tasks start in the order of their `place`,
+        and then of submission."""
         future: Future[T] = Future()
         with self._lock:
             if self._closed:
                 future.cancel()
             else:
-                self._tasks.put((future, task))
+                self._put(place, (future, task))
         return future
 
     def close(self) -> None:
@@ -84,14 +88,17 @@ class Pool(Generic[W]):
         for worker in self._workers:
             worker.close()
         for _ in self._threads:
-            self._tasks.put(None)
+            self._put(math.inf, None)
         for thread in self._threads:
             if thread is not threading.current_thread():
                 thread.join(5)
 
+    def _put(self, place: float, task: _Task | None) -> None:
+        self._tasks.put((place, next(self._arrivals), task))
+
     def _serve(self, worker: W) -> None:
         self._prepare(worker)
-        while item := self._tasks.get():
+        while item := self._tasks.get()[-1]:
             self._run(worker, *item)
             del item  # A waiting thread must not keep a result alive.
             self._prepare(worker)
@@ -112,7 +119,7 @@ class Pool(Generic[W]):
         except Lost:
             with self._lock:
                 if not self._closed:
-                    self._tasks.put((future, task))
+                    self._put(math.inf, (future, task))
                     return
             future.set_exception(CancelledError())
         except BaseException as error:

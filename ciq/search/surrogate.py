@@ -12,12 +12,13 @@ from ciq.core.errors import CiqError, whole_number
 from ciq.core.space import Genes
 from ciq.search.acquisition import Acquisition
 from ciq.search.model import Geometry, Process, Rows
-from ciq.search.operators import Learner, first_sample, variation
+from ciq.search.operators import Learner, first_sample, population, variation
 from ciq.search.variation import Row
 
 _SMALLEST_FIRST_SAMPLE, _LARGEST_FIRST_SAMPLE = 15, 32
 _MOST_CANDIDATES = 100_000
 _FEWEST_TO_LEARN = 4
+_ENERGY_OVERLAP = 4  # Readings of 0.2 s, which last as long as a step's choice and first build.
 _MOST_KNOWN = 200  # A fit costs the cube of this.
 _PARENTS, _ELDERS, _RIVALS = 16, 50, 40
 _ROUNDS, _SHORTLIST = 3, 250
@@ -43,6 +44,10 @@ class Surrogate(Learner):
     A choice that was seen only in bad company is written off by the models, and stays so. So up to
     `probes` trials of a step are the best trial with one of the user's parameters changed.
 
+    The last `overlap` trials of a step are not waited for, so the GPU has them to read while the
+    next step is chosen and built. Their results come a step late, which costs a little in each
+    trial's worth. So the default is none, unless energy makes the GPU the slowest stage.
+
     Without `first_sample`, that has two trials a control, from 15 to 32.
     """
 
@@ -53,6 +58,7 @@ class Surrogate(Learner):
         first_sample: int | None = None,
         candidates: int = 2000,
         probes: int = 2,
+        overlap: int | None = None,
         products: bool = True,
         alignment: bool = True,
     ) -> None:
@@ -63,6 +69,7 @@ class Surrogate(Learner):
             self.first_sample = whole_number("first_sample", first_sample)
         self.candidates = whole_number("candidates", candidates, least=_ROUNDS + 1)
         self.probes = whole_number("probes", probes, least=0)
+        self.overlap = None if overlap is None else whole_number("overlap", overlap, least=0)
         self.products, self.alignment = bool(products), bool(alignment)
         if self.batch > _SHORTLIST or self.candidates > _MOST_CANDIDATES:
             raise CiqError(
@@ -72,7 +79,15 @@ class Surrogate(Learner):
     def settings(self) -> dict[str, Any] | None:
         if type(self) is not Surrogate:
             return None
-        names = ("batch", "first_sample", "candidates", "probes", "products", "alignment")
+        names = (
+            "batch",
+            "first_sample",
+            "candidates",
+            "probes",
+            "overlap",
+            "products",
+            "alignment",
+        )
         return {"name": "surrogate", **{name: getattr(self, name) for name in names}}
 
     def _initialize_infill(self) -> Population:
@@ -83,9 +98,24 @@ class Surrogate(Learner):
         self._boldness = _BOLDNESS
         varying = sum(size > 1 for size in vary.space.sizes)
         usual = min(max(2 * varying, _SMALLEST_FIRST_SAMPLE), _LARGEST_FIRST_SAMPLE)
-        return first_sample(self, self.first_sample or usual)
+        self._pending: list[Genes] = []
+        rows = first_sample(self, self.first_sample or usual).get("X").tolist()
+        return population(self._overlapped(list(map(tuple, rows))))
 
     def _propose(self) -> list[Genes]:
+        return self._overlapped(self._step())
+
+    def _overlapped(self, step: list[Genes]) -> list[Genes]:
+        """Start the trials of a step, and return those that are to be waited for now."""
+        reads_energy = any(objective.name == "energy" for objective in self.problem.objectives)
+        overlap = _ENERGY_OVERLAP * reads_energy if self.overlap is None else self.overlap
+        awaited = len(step) - min(overlap, len(step) // 2)
+        for genes in step if overlap else ():
+            self.problem.log.request(genes)
+        due, self._pending = [*self._pending, *step[:awaited]], step[awaited:]
+        return due
+
+    def _step(self) -> list[Genes]:
         vary = variation(self)
         rows, values, violations = self.pop.get("X", "F", "CV")
         worked = violations[:, 0] < 1
@@ -100,7 +130,8 @@ class Surrogate(Learner):
             elite = self._fit(rows, values, worked)
             probes = self._probe(rows, rows[worked])
             near = self._near(elite[:_NEAR_PARENTS]) if stalled else elite[:0]
-            far = self._choose(self._shortlist(elite[:_PARENTS]), elite[:_RIVALS])
+            rivals = np.vstack([elite[:_RIVALS], *self._pending])
+            far = self._choose(self._shortlist(elite[:_PARENTS]), rivals)
             chosen = list({tuple(row): row for row in (*probes, *near, *far)}.values())
         # Where few children are allowed and new, the best trial's neighbours fill the batch.
         return vary.fill(self.batch, lambda: chosen.pop(0) if chosen else elite[0])
@@ -211,7 +242,7 @@ class FirstSurrogate(Surrogate):
     """That of release 0.1.0, which had no settings to record. Its searches resume with this."""
 
     def __init__(self) -> None:
-        super().__init__(probes=0, alignment=False)
+        super().__init__(probes=0, overlap=0, alignment=False)
 
     def settings(self) -> dict[str, Any]:
         return {"name": "surrogate"}

@@ -7,8 +7,9 @@ import time
 from pathlib import Path
 
 import cloudpickle
-from search_support import tune
+from search_support import tune, wait_until
 
+import ciq
 from ciq.core.errors import TrialError
 from ciq.core.objective import Objective
 from ciq.core.space import Space, parameter
@@ -81,6 +82,34 @@ def test_the_time_limit_also_ends_the_queue_of_measurements():
     resumed = tune(TwoStages(200), "random", budget=90, out="run").trials
     assert resumed["trial"].tolist() == list(range(90))
     assert set(measured()) == set(resumed["x"])
+
+
+class HeldUp(TwoStages):
+    """The reading of 0 lasts until there is a file `go`."""
+
+    def build(self, config, fresh):
+        while config["x"] == 1 and not Path("built 5").exists():
+            time.sleep(0.01)
+        Path(f"built {config['x']}").touch()
+        return super().build(config, fresh)
+
+    def measure(self, build, confirming):
+        Path("measuring").touch()
+        while not Path("go").exists():
+            time.sleep(0.01)
+        return super().measure(build, confirming)
+
+
+def test_of_the_builds_that_wait_the_one_asked_for_first_is_measured_first():
+    with ciq.TuningProblem(HeldUp(10), workers=2) as problem:
+        pipeline = problem.evaluator.pipeline
+        outcomes = [pipeline.evaluate({"x": 0})]
+        wait_until(Path("measuring").exists)
+        outcomes += [pipeline.evaluate({"x": x}) for x in (1, 2, 5)]
+        wait_until(lambda: pipeline.measurers._searching._tasks.qsize() == 3)  # noqa: SLF001
+        Path("go").touch()
+        assert [outcome.result().values["cost"] for outcome in outcomes] == [0, 1, 2, 5]
+    assert measured() == [0, 1, 2, 5]
 
 
 class KilledOnce(TwoStages):

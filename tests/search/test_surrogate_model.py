@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
 from search_support import SPACE as SIZES
-from search_support import Here, bowl, tune
+from search_support import Here, bowl, course, tune
 
 import ciq
 from ciq.core.space import Space, option, parameter
@@ -190,6 +190,37 @@ def test_its_settings_set_its_steps_and_are_those_of_a_run():
     assert np.bincount(run.trials["generation"]).tolist() == [0, 5, 3, 3]
     with pytest.raises(ciq.CiqError, match="batch"):
         tune(workload, "surrogate", out="run")
-    for wrong in ({"batch": 0}, {"batch": 251}, {"candidates": 3}, {"probes": -1}):
+    for wrong in ({"batch": 0}, {"batch": 251}, {"candidates": 3}, {"probes": -1}, {"overlap": -1}):
         with pytest.raises(ciq.CiqError, match=next(iter(wrong))):
             ciq.Surrogate(**wrong)
+
+
+@pytest.mark.parametrize(
+    ("objective", "algorithm", "late"),
+    [
+        ("energy", ciq.Surrogate(), 4),
+        ("cost", ciq.Surrogate(), 0),
+        ("cost", ciq.Surrogate(overlap=100), 7),
+        ("energy", ciq.Surrogate(overlap=0), 0),
+        ("energy", surrogate.FirstSurrogate(), 0),
+    ],
+)
+def test_with_energy_a_step_is_chosen_while_trials_are_in_flight(objective, algorithm, late):
+    trials, searcher = search(Here(bowl, SIZES, objective), algorithm, 46)
+    assert np.bincount([trial.generation for trial in trials]).tolist() == [0, 16, 15, 15]
+    assert searcher.pop.get("X").tolist() == [list(t.genes) for t in trials[: 46 - late]]
+
+
+@pytest.mark.parametrize("stop", [3, 14, 29, 31])
+def test_a_search_with_overlap_resumes_as_an_unbroken_one(stop):
+    workload = Here(bowl, SIZES, "energy")
+    tune(workload, "surrogate", budget=stop, out="run")
+    resumed, whole = (tune(workload, "surrogate", budget=50, out=o) for o in ("run", "whole"))
+    assert course(resumed).equals(course(whole))
+
+
+def test_a_search_with_overlap_exhausts_a_space():
+    workload = Here(
+        bowl, {"x": range(7), "y": range(7)}, "energy", constraints=[lambda c: c["x"] <= c["y"]]
+    )
+    assert len(search(workload, "surrogate", 100)[0]) == 28
