@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 from documents import put, share, table
+from informed import informed_choice
 from recordings import DEVELOPED_ON, OWN, SET_ASIDE, parser, replays
 from synthetic import Synthetic
 
@@ -16,7 +17,9 @@ import ciq
 from ciq.analysis.intervals import ALPHA
 from ciq.studies.comparison import MAIN, Comparison
 
-OURS, ABLATED = "surrogate", "surrogate without probes and alignment"
+OURS = "surrogate"
+PLAIN, WAITING = "surrogate without probes and alignment", "surrogate without overlap"
+ABLATED = {PLAIN: ciq.Surrogate(probes=0, alignment=False), WAITING: ciq.Surrogate(overlap=0)}
 ALGORITHMS = ["random", "nsga2", "nsga3", "smsemoa", "ga", "tpe", OURS]
 QUICK = ["random", "nsga2", "ga", OURS]
 BUDGET, LONGER = 100, 300
@@ -32,7 +35,7 @@ def main_scores(study: Comparison) -> pd.DataFrame:
 
 
 def _shown(algorithm: str) -> str:
-    return algorithm if algorithm == ABLATED else f"`{algorithm}`"
+    return algorithm if algorithm in ABLATED else f"`{algorithm}`"
 
 
 def overview(study: Comparison) -> str:
@@ -78,13 +81,18 @@ def against_the_rest(study: Comparison, longer: Comparison) -> Iterable[list[str
             for t in tests.itertuples()
             if t.p < ALPHA and (t.other if t.a12 > 0.5 else t.algorithm) == OURS
         ]
-        rivals = medians[name].drop([OURS, ABLATED], errors="ignore")
+        rivals = medians[name].drop([OURS, *ABLATED], errors="ignore")
         ours, goal = medians[name, OURS], later[name, "nsga2"]
+        course = longer.curves[longer.curves["workload"] == name].groupby("trials")[main].median()
+        level = course.index[course.round(12) >= round(ours, 12)]
+        informed = informed_choice(study.subjects[name], study.budget)
         yield [
             name,
             share(ours),
             share(goal),
             "yes" if round(ours, 12) >= round(goal, 12) else "**no**",
+            str(level[0]) if len(level) else f"over {longer.budget}",
+            share(study.yardsticks[name].measure(informed)[main]),
             f"`{rivals.idxmax()}` {share(rivals.max())}",
             ", ".join(f"{_shown(other)} (p = {p:.2g})" for other, p in better) or "none",
         ]
@@ -93,24 +101,22 @@ def against_the_rest(study: Comparison, longer: Comparison) -> Iterable[list[str
 def compare(
     options: argparse.Namespace, name: str, workloads: Any, algorithms: list[str], **settings: Any
 ) -> Comparison:
-    named: Mapping[str, Any] = {
-        each: ciq.Surrogate(probes=0, alignment=False) if each == ABLATED else each
-        for each in algorithms
-    }
+    named: Mapping[str, Any] = {each: ABLATED.get(each, each) for each in algorithms}
     common = {"seeds": options.seeds, "budget": BUDGET, "workers": options.workers}
     return ciq.compare(workloads, named, out=options.out / name, **common | settings)
 
 
 def main() -> None:
     options = parser(__doc__, "algorithms").parse_args()
-    sets = {"landscapes": replays(None, OWN)}
+    sets = {"landscapes": (replays(None, OWN), WAITING)}
     if options.data:
-        sets = {"set aside": replays(options.data, SET_ASIDE), **sets}
-    for name, workloads in sets.items():
+        sets = {"set aside": (replays(options.data, SET_ASIDE), PLAIN), **sets}
+    for name, (workloads, ablated) in sets.items():
         folder = name.replace(" ", "-")
-        study = compare(options, folder, workloads, [*ALGORITHMS, ABLATED])
+        study = compare(options, folder, workloads, [*ALGORITHMS, ablated])
         longer = compare(options, f"{folder}-longer", workloads, ["nsga2"], budget=LONGER)
         header = ["Problem", f"`{OURS}` at {BUDGET}", f"`nsga2` at {LONGER}", "Reached"]
+        header += ["`nsga2` needs", "Informed"]
         header += [f"Best other at {BUDGET}", f"Better than `{OURS}`"]
         put(name, f"{overview(study)}\n\n{table(header, against_the_rest(study, longer))}")
     synthetic = list(map(Synthetic, SYNTHETIC))

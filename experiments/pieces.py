@@ -18,15 +18,16 @@ from pathlib import Path
 from typing import Any
 
 import kernels
+from ahead import Builds
 from reduced_spaces import Choices, configurations
 
 import ciq
 from ciq.core.cells import csv_text
 from ciq.core.conditions import DRIFT, FLAGS
 from ciq.core.errors import TrialError
-from ciq.core.space import Genes
+from ciq.core.space import Genes, Space
 from ciq.core.workload import Build
-from ciq.execution.futures import then
+from ciq.execution.futures import completed, then
 
 SAMPLE, READINGS, ANCHORS = 24, 4, 8
 SCALED = ("runtime", "compile_time", "energy")
@@ -94,39 +95,54 @@ def _scale(anchors: list[Cells], first: list[Cells]) -> dict[str, float]:
     return {name: statistics.median(b[name] / a[name] for a, b in pairs) for name in names}
 
 
-def record(
-    problem: ciq.TuningProblem, journal: Journal, choices: Choices, until: float = math.inf
-) -> None:
-    """One piece, up to a time by `time.monotonic`. An earlier piece's choices prevail."""
-    choices = journal.plan["choices"] if journal.plan else choices
-    default, *others = configurations(problem.space, choices)
+def rows_of(space: Space, choices: Choices) -> tuple[dict[int, Genes], list[Genes]]:
+    """The configuration of each row, after the anchors from -1 down; and those that repeat."""
+    default, *others = configurations(space, choices)
     rng = random.Random(0)
     repeated = [default, *rng.sample(others, min(SAMPLE - 1, len(others)))]
     order = others + repeated * (READINGS - 1)
     rng.shuffle(order)
-    order.insert(0, default)
-    _agree(journal, _plan(problem, choices, len(order)))
+    anchors = {~at: genes for at, genes in enumerate(repeated[:ANCHORS])}
+    return anchors | dict(enumerate([default, *order])), repeated
 
-    anchors = dict(_rows(problem, dict(enumerate(repeated[:ANCHORS])), repeated, until))
-    if len(anchors) < len(repeated[:ANCHORS]):
+
+def record(
+    problem: ciq.TuningProblem,
+    journal: Journal,
+    choices: Choices,
+    until: float = math.inf,
+    ahead: Builds | None = None,
+) -> None:
+    """One piece, up to a time by `time.monotonic`. An earlier piece's choices prevail."""
+    choices = journal.plan["choices"] if journal.plan else choices
+    rows, repeated = rows_of(problem.space, choices)
+    built, machine = {}, kernels.machine(problem)
+    if ahead and ahead.complete:
+        built, builder = ahead.load(problem, choices)
+        machine["built ahead"] = f"on {builder['cores']} cores of {builder['cpu']}"
+    _agree(journal, _plan(problem, choices, max(rows) + 1, machine))
+
+    first = {at: genes for at, genes in rows.items() if at < 0}
+    anchors = dict(_rows(problem, first, repeated, until, built))
+    if len(anchors) < len(first):
         return
-    if anchors[0]["status"] != "ok":
-        raise ciq.CiqError(f"the default build failed: {anchors[0]['reason']}")
-    start = {"anchors": [anchors[at] for at in sorted(anchors)], "date": time.strftime("%Y-%m-%d")}
-    journal.append(start | kernels.machine(problem))
-    done = journal.done
-    left = {at: genes for at, genes in enumerate(order) if at not in done}
-    for at, cells in _rows(problem, left, repeated, until):
-        config = problem.config(order[at])
+    if anchors[-1]["status"] != "ok":
+        raise ciq.CiqError(f"the default build failed: {anchors[-1]['reason']}")
+    start = {"anchors": [anchors[at] for at in first], "date": time.strftime("%Y-%m-%d")}
+    journal.append(start | machine)
+    done = journal.done | set(first)
+    left = {at: genes for at, genes in rows.items() if at not in done}
+    for at, cells in _rows(problem, left, repeated, until, built):
+        config = problem.config(rows[at])
         journal.append({"row": at, "config": {name: config[name] for name in choices}} | cells)
 
 
-def _plan(problem: ciq.TuningProblem, choices: Choices, rows: int) -> Cells:
+def _plan(problem: ciq.TuningProblem, choices: Choices, rows: int, machine: Cells) -> Cells:
     target = problem.evaluator.job.identity()
     facts = {"kernel": f"{target['kernel']} in {target['source']}", "l2": target["l2"]}
     same = {name: target[name] for name in ("machine_code", "gpu", "toolchain", "launches", "l2")}
     same["objectives"] = [objective.name for objective in problem.objectives]
-    plan = {"choices": choices, "rows": rows, "facts": facts | kernels.machine(problem)}
+    plan = {"choices": choices, "rows": rows, "facts": facts | machine}
     return json.loads(json.dumps(plan | {"same": same | {"rows": rows}}))
 
 
@@ -140,7 +156,11 @@ def _agree(journal: Journal, plan: Cells) -> None:
 
 
 def _rows(
-    problem: ciq.TuningProblem, wanted: dict[int, Genes], fresh: list[Genes], until: float
+    problem: ciq.TuningProblem,
+    wanted: dict[int, Genes],
+    fresh: list[Genes],
+    until: float,
+    built: dict[int, Build | TrialError],
 ) -> Iterator[tuple[int, Cells]]:
     """Each row as it ends. Those in flight at the time limit are dropped."""
     pipeline, waiting = problem.evaluator.pipeline, list(wanted)[::-1]
@@ -155,7 +175,8 @@ def _rows(
     while (waiting or flying) and (left := until - time.monotonic()) > 0:
         while waiting and len(flying) < 3 * pipeline.workers:
             config = problem.space.config(wanted[at := waiting.pop()])
-            flying[then(pipeline.build(config, wanted[at] in fresh), measure)] = at
+            build = completed(built[at]) if built else pipeline.build(config, wanted[at] in fresh)
+            flying[then(build, measure)] = at
         for future in wait(flying, min(left, 1), FIRST_COMPLETED).done:
             yield flying.pop(future), future.result()
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import kernels
 import pieces
+from ahead import Builds
 from reduced_spaces import configurations, reduced
 
 import ciq
@@ -51,6 +52,12 @@ def survey(kernel: str, sample: int) -> str:
     )
 
 
+def build_ahead(kernel: str, journal: pieces.Journal, builds: Builds) -> None:
+    with ciq.TuningProblem(kernels.workload(kernel), "compile_time") as problem:
+        choices = journal.plan["choices"] if journal.plan else choices_of(problem, kernel)
+        builds.make(problem, choices, *pieces.rows_of(problem.space, choices))
+
+
 def main() -> None:
     command = argparse.ArgumentParser(description=__doc__)
     command.add_argument("--kernels", nargs="+", choices=PLANS, default=list(PLANS))
@@ -59,6 +66,9 @@ def main() -> None:
     command.add_argument("--out", type=Path, default=landscapes.FOLDER)
     command.add_argument(
         "--survey", type=int, nargs="?", const=_SURVEYED, help="only compile a sample of this size"
+    )
+    command.add_argument(
+        "--build-ahead", action="store_true", help="only compile, for a later call to read"
     )
     options = command.parse_args()
     until = time.monotonic() + options.time_limit
@@ -69,9 +79,14 @@ def main() -> None:
         if options.survey or path.exists():
             continue
         journal = pieces.Journal(options.pieces / f"{kernel}.jsonl")
+        builds = Builds(options.pieces / kernel)
+        if options.build_ahead:
+            build_ahead(kernel, journal, builds)
+            print(f"{kernel}: its builds are in {options.pieces / kernel}", flush=True)
+            continue
         if not journal.complete and time.monotonic() + _SET_UP < until:
             with ciq.TuningProblem(kernels.workload(kernel), PLANS[kernel][1]) as problem:
-                pieces.record(problem, journal, choices_of(problem, kernel), until)
+                pieces.record(problem, journal, choices_of(problem, kernel), until, builds)
         if journal.complete:
             options.out.mkdir(parents=True, exist_ok=True)
             write_whole(path, journal.landscape())

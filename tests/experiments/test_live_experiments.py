@@ -12,6 +12,7 @@ import pytest
 
 import ciq
 from ciq.core.space import Space, option
+from ciq.studies.cells import Subject
 from ciq.studies.figures import figures
 from ciq.studies.tables import tables
 
@@ -70,6 +71,31 @@ def test_a_landscape_in_pieces_replays_with_its_noise_and_its_failures(script, g
     assert len(set(rows[0, 0].repeats["compile_time"])) == pieces.READINGS
 
 
+@pytest.mark.alone
+def test_a_landscape_is_read_from_builds_that_were_made_ahead(script, gpu, monkeypatch):
+    pieces, builds = script("pieces"), script("ahead").Builds(Path("ahead"))
+    monkeypatch.setattr(pieces, "SAMPLE", 1)
+    monkeypatch.setattr(script("ahead"), "PER_FILE", 4)
+    workload = twice(params={"WORK": WORK, "MODE": ["right", "undeclared"]})
+    choices = {"WORK": [10000], "MODE": ["undeclared"]}
+    with ciq.TuningProblem(workload, "compile_time", workers=1) as problem:
+        builds.make(problem, choices, *pieces.rows_of(problem.space, choices))
+        kept = Path("ahead/rows0.xz").read_bytes()
+        Path("ahead/rows4.xz").unlink()
+        builds.make(problem, choices, *pieces.rows_of(problem.space, choices))
+        assert Path("ahead/rows0.xz").read_bytes() == kept
+    with ciq.TuningProblem(workload, ["runtime", "compile_time"], workers=1) as problem:
+        monkeypatch.setattr(problem.evaluator.pipeline, "build", None)
+        with pytest.raises(ciq.CiqError, match="ahead has builds with another space"):
+            pieces.record(problem, pieces.Journal(Path("journal")), {"WORK": [40000]}, ahead=builds)
+        pieces.record(problem, journal := pieces.Journal(Path("journal")), choices, ahead=builds)
+    assert journal.complete and "built ahead" in journal.plan["facts"]
+    rows = {tuple(row["config"].values()): row for row in journal.lines if "row" in row}
+    assert rows[10000, "undeclared"]["status"] == "compile_error"
+    half, whole = (rows[work, "right"]["runtime"] for work in (10000, 20000))
+    assert half == pytest.approx(whole / 2, rel=0.1)
+
+
 def test_a_piece_is_brought_to_the_scale_of_the_first(script):
     journal = script("pieces").Journal(Path("journal"))
     journal.append({"choices": {"x": [1]}, "facts": {}, "rows": 2})
@@ -95,6 +121,20 @@ def test_ruggedness_tells_a_slope_from_a_chessboard(script):
     ones = pd.Series(list(map(sum, index)), index)
     slope, board = map(script("landscape_cards").ruggedness, (1.0 + ones, 1.0 + ones % 2))
     assert slope[0] > 0.4 and slope[1] == 1 and board == (pytest.approx(-1), 8)
+
+
+def test_an_informed_choice_finds_what_can_be_learned_and_not_what_is_luck(script, monkeypatch):
+    monkeypatch.setattr(script("informed"), "TREES", 30)
+    x, y = np.indices((30, 30)).reshape(2, -1)
+    luck = np.random.default_rng(0).permutation(900) + 1
+    pd.DataFrame({"x": x, "y": y, "runtime": 1 + x + y, "energy": luck}).to_csv(
+        "r.csv", index=False
+    )
+    smooth, lucky = (
+        script("informed").informed_choice(Subject.of(ciq.Replay("r.csv", name), None), 30)
+        for name in ("runtime", "energy")
+    )
+    assert smooth.min() == 1 and smooth.max() < 12 and np.median(lucky) > 200
 
 
 def test_a_table_replaces_its_own_block_of_a_page_even_if_that_is_empty(script, monkeypatch):
