@@ -4,6 +4,7 @@ Without DATA, it makes only those that need no public recordings. The same comma
 """
 
 import argparse
+import statistics
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -24,6 +25,7 @@ ALGORITHMS = ["random", "nsga2", "nsga3", "smsemoa", "ga", "tpe", OURS]
 QUICK = ["random", "nsga2", "ga", OURS]
 BUDGET, LONGER = 100, 300
 SYNTHETIC, SYNTHETIC_SEEDS, SYNTHETIC_BUDGET = range(100, 110), 10, 150
+SPLITS = 5
 STALLED = 0.5  # Of the optimum.
 
 
@@ -85,14 +87,15 @@ def against_the_rest(study: Comparison, longer: Comparison) -> Iterable[list[str
         ours, goal = medians[name, OURS], later[name, "nsga2"]
         course = longer.curves[longer.curves["workload"] == name].groupby("trials")[main].median()
         level = course.index[course.round(12) >= round(ours, 12)]
-        informed = informed_choice(study.subjects[name], study.budget)
+        choices = (informed_choice(study.subjects[name], study.budget, n) for n in range(SPLITS))
+        informed = statistics.median(study.yardsticks[name].measure(c)[main] for c in choices)
         yield [
             name,
             share(ours),
             share(goal),
             "yes" if round(ours, 12) >= round(goal, 12) else "**no**",
             str(level[0]) if len(level) else f"over {longer.budget}",
-            share(study.yardsticks[name].measure(informed)[main]),
+            share(informed),
             f"`{rivals.idxmax()}` {share(rivals.max())}",
             ", ".join(f"{_shown(other)} (p = {p:.2g})" for other, p in better) or "none",
         ]
