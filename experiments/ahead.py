@@ -4,7 +4,9 @@ They are pickles, so read only a folder of your own.
 """
 
 import lzma
+import math
 import pickle
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -38,6 +40,7 @@ class Builds:
         choices: Choices,
         rows: dict[int, Genes],
         fresh: Sequence[Genes],
+        until: float = math.inf,
     ) -> None:
         """Goes on after the last whole file. Those in `fresh` are built past the cache."""
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -46,6 +49,8 @@ class Builds:
             if (path := self._folder / f"rows{start}.xz").exists():
                 self._read(path, basis)
                 continue
+            if time.monotonic() > until:
+                return
             futures = {
                 at: pipeline.build(problem.space.config(rows[at]), rows[at] in fresh)
                 for at in numbers[start : start + PER_FILE]

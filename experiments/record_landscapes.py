@@ -52,10 +52,10 @@ def survey(kernel: str, sample: int) -> str:
     )
 
 
-def build_ahead(kernel: str, journal: pieces.Journal, builds: Builds) -> None:
+def build_ahead(kernel: str, journal: pieces.Journal, builds: Builds, until: float) -> None:
     with ciq.TuningProblem(kernels.workload(kernel), "compile_time") as problem:
         choices = journal.plan["choices"] if journal.plan else choices_of(problem, kernel)
-        builds.make(problem, choices, *pieces.rows_of(problem.space, choices))
+        builds.make(problem, choices, *pieces.rows_of(problem.space, choices), until)
 
 
 def main() -> None:
@@ -81,8 +81,9 @@ def main() -> None:
         journal = pieces.Journal(options.pieces / f"{kernel}.jsonl")
         builds = Builds(options.pieces / kernel)
         if options.build_ahead:
-            build_ahead(kernel, journal, builds)
-            print(f"{kernel}: its builds are in {options.pieces / kernel}", flush=True)
+            build_ahead(kernel, journal, builds, until)
+            share = "all" if builds.complete else "some"
+            print(f"{kernel}: {share} of its builds are in {options.pieces / kernel}", flush=True)
             continue
         if not journal.complete and time.monotonic() + _SET_UP < until:
             with ciq.TuningProblem(kernels.workload(kernel), PLANS[kernel][1]) as problem:

@@ -88,15 +88,10 @@ class HintsFamily(Family):
         return replace(edits, keywords=dict(keywords), clamped=tuple(sorted(clamped)), apart=apart)
 
 
-def unpipelined(
-    edits: TritonEdits, outline: TritonOutline, outer_only: bool = False
-) -> TritonEdits:
-    """With one stage for each loop that may write. `outer_only` keeps to those that hold another,
-    and whose author has not asked for a pipeline."""
-    writing = [loop for loop in outline.loops if loop.effect != Effect.READS]
-    if outer_only:
-        writing = [loop for loop in writing if loop.inner and loop.given.isdisjoint(_PIPELINING)]
-    single = {loop.key: {**edits.keywords.get(loop.key, {}), STAGES: 1} for loop in writing}
+def unpipelined(edits: TritonEdits, outline: TritonOutline) -> TritonEdits:
+    """With one stage for each loop that may write."""
+    writing = (loop.key for loop in outline.loops if loop.effect != Effect.READS)
+    single = {key: {**edits.keywords.get(key, {}), STAGES: 1} for key in writing}
     return replace(edits, keywords={**edits.keywords, **single})
 
 

@@ -10,7 +10,7 @@ from queue import PriorityQueue
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 T = TypeVar("T")
-_Task = tuple[Future[Any], Callable[[Any], Any]]
+_Task = tuple[Future[Any], Callable[[Any], Any], float]
 
 MOST_LOSSES = 20
 """Of one call. Machines that are lost that often are being brought down by it."""
@@ -78,7 +78,7 @@ class Pool(Generic[W]):
             if self._closed:
                 future.cancel()
             else:
-                self._put(place, (future, task))
+                self._put((future, task, place))
         return future
 
     def close(self) -> None:
@@ -88,13 +88,13 @@ class Pool(Generic[W]):
         for worker in self._workers:
             worker.close()
         for _ in self._threads:
-            self._put(math.inf, None)
+            self._put(None)
         for thread in self._threads:
             if thread is not threading.current_thread():
                 thread.join(5)
 
-    def _put(self, place: float, task: _Task | None) -> None:
-        self._tasks.put((place, next(self._arrivals), task))
+    def _put(self, task: _Task | None) -> None:
+        self._tasks.put((task[-1] if task else math.inf, next(self._arrivals), task))
 
     def _serve(self, worker: W) -> None:
         self._prepare(worker)
@@ -104,7 +104,7 @@ class Pool(Generic[W]):
             self._prepare(worker)
         worker.stop()
 
-    def _run(self, worker: W, future: Future[Any], task: Callable[[W], Any]) -> None:
+    def _run(self, worker: W, future: Future[Any], task: Callable[[W], Any], place: float) -> None:
         if self._closed:
             future.cancel()
         if not future.running() and not future.set_running_or_notify_cancel():
@@ -119,7 +119,7 @@ class Pool(Generic[W]):
         except Lost:
             with self._lock:
                 if not self._closed:
-                    self._put(math.inf, (future, task))
+                    self._put((future, task, place))
                     return
             future.set_exception(CancelledError())
         except BaseException as error:

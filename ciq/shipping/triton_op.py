@@ -11,13 +11,13 @@ from weakref import WeakValueDictionary
 
 import torch
 
-from ciq.kernels.triton.internals import TensorDescriptor, dtype
+from ciq.kernels.triton.internals import TensorDescriptor
+from ciq.kernels.triton.parsed import is_plain
 from ciq.kernels.triton.traffic import traffic
 
 is_tracing = torch.compiler.is_dynamo_compiling
 
 _WRITTEN, _READ, _INTEGER, _FLOAT, _CONSTANT = range(5)
-_PLAIN = (torch.Tensor, int, float, str, dtype, type(None))  # An object's methods may write any.
 
 Layout = tuple[tuple[str, int], ...]
 """For each argument, its name and the list that holds it."""
@@ -54,8 +54,8 @@ class Traced:
             _outside_the_graph(self.kernel, grid, args, kwargs)
             return
         lists: list[list[Any]] = [[], [], [], [], []]
-        plain = all(isinstance(value, _PLAIN) for value in given.values())
-        written = self._written if plain else self._names
+        fixed = [value for n, value in given.items() if self._list_for(n, value, []) == _CONSTANT]
+        written = self._written if _are_plain(*fixed) else self._names
         layout = tuple((n, self._list_for(n, value, written)) for n, value in given.items())
         for name, place in layout:
             lists[place].append(given[name])
@@ -87,6 +87,12 @@ class Traced:
 @torch.compiler.disable
 def _outside_the_graph(kernel: Any, grid: Any, args: Any, kwargs: Any) -> None:
     kernel.launch(grid, False, *args, **kwargs)
+
+
+@torch.compiler.assume_constant_result
+def _are_plain(*constants: Any) -> bool:
+    """If not, a method of one may write any tensor."""
+    return all(map(is_plain, constants))
 
 
 @torch.compiler.assume_constant_result

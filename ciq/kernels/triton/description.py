@@ -173,6 +173,7 @@ class TritonDescription(Description):
         if not (usual or name in self.neighbours):
             return []
         constants = self.plan(self.defaults).variant.open().constant_arguments()
+        constants += [value for values in self.params.values() for value in values]
         return autotune.neighbours(self.layers.function, name, self.params[name], constants)
 
     def _prune(self, notes: list[str]) -> None:

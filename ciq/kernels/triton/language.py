@@ -16,6 +16,7 @@ from ciq.core.errors import TrialError, UnsafeError
 from ciq.core.hashing import digest
 from ciq.kernels.language import Language, Request, Translation
 from ciq.kernels.triton.lowered import Lowered
+from ciq.kernels.triton.pipelined import UNKNOWN
 from ciq.measure.launch import Launch
 from ciq.ptx import body
 from ciq.ptx.module import Module
@@ -63,19 +64,15 @@ class TritonLanguage(Language):
     @cached_property
     def lowered(self) -> Lowered:
         """If the edits start the pipelining of a loop that writes, such loops get one stage."""
-        edits, lowered = self.edits, self._lower(self.edits)
-        if not edits or edits.apart or not lowered.pipelined_writers:
-            return lowered
-        # Where the author's own pipelined loop is folded away, the one around it takes its place.
-        pinned = self._lower(hints.unpipelined(edits, self.outline, outer_only=True))
-        if pinned.pipelined_writers < lowered.pipelined_writers:
-            lowered = pinned
-        own = self._lower(TritonEdits()).pipelined_writers
-        if lowered.pipelined_writers > own:
-            lowered = self._lower(hints.unpipelined(edits, self.outline))
-        if lowered.pipelined_writers > own:
-            raise UnsafeError("Triton would then pipeline a loop that writes")
-        return lowered
+        for edits in (self.edits, hints.unpipelined(self.edits, self.outline)):
+            lowered = self._lower(edits)
+            if not edits or edits.apart or not lowered.pipelined_writers:
+                return lowered
+            if lowered.pipelined_writers <= self._lower(TritonEdits()).pipelined_writers - {
+                UNKNOWN
+            }:
+                return lowered
+        raise UnsafeError("Triton would then pipeline a loop that writes")
 
     def _lower(self, edits: TritonEdits) -> Lowered:
         key = digest(self.handle.key, repr(edits)) if edits else self.handle.key

@@ -33,14 +33,14 @@ class Layout:
 @dataclass(frozen=True)
 class Lowered:
     """`seconds` is CPU time. `metadata` is Triton's, and says how to launch the kernel.
-    `pipelined_writers` counts the loops that write and are pipelined."""
+    `pipelined_writers` has the places of the loops that write and are pipelined."""
 
     ptx: str
     seconds: float
     metadata: dict[str, Any]
     ptxas_options: list[str]
     layouts: tuple[Layout, ...]
-    pipelined_writers: int
+    pipelined_writers: frozenset[str]
 
     def require_room(self) -> None:
         """Fail where Triton's launcher would, for lack of memory on the chip."""

@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from functools import cached_property
-from inspect import isroutine
-from numbers import Number
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -27,7 +25,7 @@ _READING = """abs add advance arange argmax argmin associative_scan assume broad
     rsqrt sigmoid sin softmax sort split sqrt sqrt_rn static_assert static_print static_range sub
     sum to trans umulhi view where xor_sum zeros zeros_like"""
 _EFFECTS = dict.fromkeys(_READING.split(), Effect.READS) | {"store": Effect.WRITES}
-_PLAIN = (Number, str, type(None))
+_LIBRARIES = ("builtins", "math", "numpy", "torch", "triton", "typing")
 
 
 def is_followed(value: Any) -> bool:
@@ -36,15 +34,18 @@ def is_followed(value: Any) -> bool:
 
 
 def is_plain(value: Any) -> bool:
-    """Whether a constant has no member that could be a function of the user's."""
+    """Whether a constant has no member that could be a function of the user's, and can make
+    none at compile time."""
     value = unwrapped(value)
-    if isinstance(value, tuple | list):
-        return all(is_plain(each) and not callable(unwrapped(each)) for each in value)
+    if isinstance(value, tuple | list | dict):
+        members = value.values() if isinstance(value, dict) else value
+        return all(is_plain(each) and not callable(unwrapped(each)) for each in members)
     if isinstance(value, Enum):
         return is_plain(value.value)
-    if isinstance(value, type | ModuleType):
-        return is_tritons(value) or getattr(value, "__module__", "") == "builtins"
-    return isinstance(value, _PLAIN) or isroutine(value) or is_tritons(type(value))
+    if isinstance(value, JITFunction):
+        return True
+    home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+    return str(home or type(value).__module__).partition(".")[0] in _LIBRARIES
 
 
 class Parsed:

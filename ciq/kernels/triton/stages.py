@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ciq.core.errors import TrialError, describe
+from ciq.core.errors import TrialError, UnsafeError, describe
 from ciq.core.hashing import digest
 from ciq.kernels.triton import internals, pipelined
 from ciq.kernels.triton.editing import edited
 from ciq.kernels.triton.language import Handle, TritonLanguage
 from ciq.kernels.triton.lowered import Layout, Lowered
 from ciq.kernels.triton.outline import outline
+from ciq.kernels.triton.parsed import is_plain
 from ciq.kernels.triton.reach import hashes_by_name, spelled
 from ciq.measure.launch import TENSOR_MAP
 from ciq.measure.pointers import InOut, Out
@@ -126,6 +127,9 @@ class Variant:
                 yield Integer(name, slot, tuple(int(shape[name]) for shape in shapes), known)
 
     def lower(self, edits: TritonEdits | None = None) -> Lowered:
+        # The controls were found under the default's constants.
+        if edits and edits.apart and not all(map(is_plain, self.constant_arguments())):
+            raise UnsafeError("a constant is an object, whose methods may write what is read")
         ptxas_options = internals.ptxas_options(self.options, self.capability)
         try:
             source = self._source(edits or TritonEdits())

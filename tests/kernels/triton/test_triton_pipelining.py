@@ -3,12 +3,14 @@
 import re
 from collections import namedtuple
 from dataclasses import dataclass
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
 pytest.importorskip("triton")
 pytest.importorskip("torch")
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -18,8 +20,11 @@ import ciq
 from ciq.controls.family import Settings, Tools
 from ciq.controls.hints import HintsFamily
 from ciq.core.errors import UnsafeError
+from ciq.kernels.builder import PLAN
 from ciq.kernels.triton.autotune import neighbours
 from ciq.kernels.triton.outline import outline
+from ciq.kernels.triton.pipelined import UNKNOWN, writing_loops
+from ciq.shipping.triton_op import Traced
 from ciq.source.triton import Effect, TritonEdits
 
 
@@ -39,10 +44,19 @@ def recurrence(h, w, steps, k, WIDTH: tl.constexpr):
 def columns(h, w, steps, k):
     """As `recurrence`, with the store in the inner loop, whose own iterations are apart."""
     tile = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
-    for step in range(steps):
+    for step in tl.range(steps, flatten=False):
         for j in range(0, k, 32):
             state = tl.dot(tl.load(h + (step * k + j) * 32 + tile), tl.load(w + j * 32 + tile))
             tl.store(h + ((step + 1) * k + j) * 32 + tile, state.to(tl.float16))
+
+
+library = ModuleType("library")
+library.columns = columns
+
+
+@triton.jit
+def from_a_library(h, w, steps, k):
+    library.columns(h, w, steps, k)
 
 
 @triton.jit
@@ -55,6 +69,32 @@ def through(x, n, OPS: tl.constexpr):
     alias: tl.constexpr = OPS
     for i in range(n):
         alias.add(x + i + 1, tl.load(x + i))
+
+
+@triton.constexpr_function
+def operations(add):
+    return Operations(add)
+
+
+@triton.jit
+def through_a_result(x, n):
+    made: tl.constexpr = operations(put)
+    for i in range(n):
+        made.add(x + i + 1, tl.load(x + i))
+
+
+@triton.jit
+def optional(x, y, n, OPS: tl.constexpr):
+    alias: tl.constexpr = OPS
+    for i in range(n):
+        tl.store(y + i, tl.load(x + i))
+        if OPS is not None:
+            alias.add(x + i + 1, tl.load(x + i))
+
+
+@triton.jit
+def copied(x, y, OPS: tl.constexpr):
+    tl.store(y, tl.load(x))
 
 
 @triton.jit
@@ -91,15 +131,23 @@ def test_a_loop_that_writes_is_not_pipelined_once_the_loop_in_it_is_folded_away(
     assert neighbours(recurrence, "num_stages", [3]) == [2]
 
 
-def test_the_authors_pipeline_does_not_pass_to_the_loop_around_it():
+def is_pipelined(kernel, controls):
     h = torch.ones(1 << 14).half()
-    job = prepared(ciq.TritonKernel(columns, grid=1, args=[h, h.clone(), 5, 32], arch="sm_90"))
+    job = prepared(ciq.TritonKernel(kernel, grid=1, args=[h, h.clone(), 5, 32], arch="sm_90"))
+    return "cp.async" in job.builder.compile(job.pack(built(job, controls)[0]))[0].module.text
 
-    def is_pipelined(controls):
-        return "cp.async" in job.builder.compile(job.pack(built(job, controls)[0]))[0].module.text
 
-    assert is_pipelined({}) and is_pipelined({"value@steps": 5})
-    assert not is_pipelined({"value@k": 32})
+def test_the_authors_pipeline_does_not_pass_to_the_loop_around_it():
+    assert is_pipelined(columns, {"value@steps": 5}) and not is_pipelined(columns, {"value@k": 32})
+    assert is_pipelined(from_a_library, {"value@steps": 5})
+    with pytest.raises(UnsafeError, match="pipeline a loop that writes"):
+        is_pipelined(from_a_library, {"value@k": 32})
+
+
+def test_without_lines_no_pipelined_loop_that_writes_passes_for_the_authors():
+    ttgir = "  scf.for %i {\n    ttg.async_copy_global_to_local\n    tt.store\n  } loc(#loc)\n"
+    assert writing_loops(ttgir + "#loc = loc(unknown)") == {UNKNOWN}
+    assert writing_loops(ttgir + '#loc = loc("i"(#loc1))\n#loc1 = loc("k.py":7:4)') == {'"k.py":7'}
 
 
 @dataclass(frozen=True)
@@ -109,10 +157,25 @@ class Operations:
 
 @pytest.mark.parametrize("kind", [Operations, namedtuple("Named", "add")])
 def test_a_method_of_a_constant_is_not_taken_for_a_tensors_under_another_name(kind):
-    assert outline(through, ["x"], [], [4, "relu", tl.float16, (1, None), put]).is_one_way
+    plain = [4, "relu", tl.float16, torch.float16, np.True_, (1, None), tl.constexpr(3), put]
+    assert outline(through, ["x"], [], plain).is_one_way
     found = outline(through, ["x"], [], [kind(put)])
     assert found.loops[0].effect == Effect.ORDERS and not found.is_one_way
     assert neighbours(through, "num_stages", [3], [kind(put)]) == [2]
+
+
+def test_a_function_that_runs_at_compile_time_may_make_such_an_object():
+    assert neighbours(through_a_result, "num_stages", [3]) == [2]
+
+
+def test_no_alias_does_not_cover_an_object_that_only_some_candidates_have():
+    args, params = [torch.ones(9), torch.ones(9), 8], {"OPS": [None, Operations(put)]}
+    job = prepared(
+        ciq.TritonKernel(optional, grid=1, args=args, params=params, assume=["no_alias"])
+    )
+    variant = job.pack({"parameter@OPS": params["OPS"][1]})[PLAN].variant.open()
+    with pytest.raises(UnsafeError, match="a constant is an object"):
+        variant.lower(TritonEdits(values={"n": 8}, apart=True))
 
 
 def test_an_object_among_the_arguments_keeps_a_loop_from_being_pipelined():
@@ -133,3 +196,19 @@ def test_a_hint_that_deepens_the_authors_own_pipeline_needs_no_alias(kernel, key
     with pytest.raises(UnsafeError, match="may write what a later iteration reads"):
         edits()
     assert edits(**HintsFamily().implied({key: 4}, ["no_alias"])).keywords
+
+
+@pytest.mark.parametrize(("constant", "written"), [(None, 1), (put, 1), (Operations(put), 2)])
+def test_torch_compile_is_told_that_an_object_may_write_any_tensor(constant, written):
+    layers = SimpleNamespace(function=copied, heuristics={}, hooks=SimpleNamespace(of_configs=()))
+    choices = [SimpleNamespace(passed={})]
+    traced = Traced(SimpleNamespace(layers=layers, choices=choices, launch=lambda *a, **k: None))
+    graphs = []
+
+    @torch.compile(backend=lambda graph, example: graphs.append(graph) or graph, fullgraph=True)
+    def program(x, y):
+        traced.launch((1,), x, y, constant)
+
+    program(torch.ones(1), torch.ones(1))
+    (call,) = (node for node in graphs[0].graph.nodes if "ciq.launch" in str(node.target))
+    assert len(call.args[1]) == written

@@ -174,7 +174,8 @@ class CapturedTritonDescription(Description):
 
     def _choices(self) -> dict[str, list[Any]]:
         listed = autotune.values([own for own, _ in self._forms])
-        constants = self._variant(self._forms[0][1][0], self._forms[0][0]).constant_arguments()
+        variants = (self._variant(forms[0], own) for own, forms in self._forms)
+        constants = [value for variant in variants for value in variant.constant_arguments()]
         for name in self._free():
             near = autotune.neighbours(self.source.function, name, listed[name], constants)
             if name == _WARPS and self.source.by_inductor and self._forms[1:]:
