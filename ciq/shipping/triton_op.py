@@ -11,13 +11,15 @@ from weakref import WeakValueDictionary
 
 import torch
 
-from ciq.kernels.triton.internals import TensorDescriptor
+from ciq.kernels.triton.internals import TensorDescriptor, dtype
 from ciq.kernels.triton.parsed import is_plain
 from ciq.kernels.triton.traffic import traffic
 
 is_tracing = torch.compiler.is_dynamo_compiling
 
 _WRITTEN, _READ, _INTEGER, _FLOAT, _CONSTANT = range(5)
+_TRACES_OBJECTS = torch.__version__ >= "2.13"
+_SIMPLE = (torch.Tensor, int, float, str, type(None), torch.dtype, dtype)
 
 Layout = tuple[tuple[str, int], ...]
 """For each argument, its name and the list that holds it."""
@@ -50,7 +52,7 @@ class Traced:
 
     def launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
         given = dict(zip(self._names, args, strict=False)) | kwargs
-        if any(isinstance(value, (tuple, TensorDescriptor)) for value in given.values()):
+        if not all(map(_fits_a_graph, given.values())):
             _outside_the_graph(self.kernel, grid, args, kwargs)
             return
         lists: list[list[Any]] = [[], [], [], [], []]
@@ -82,6 +84,12 @@ class Traced:
                 given[name] = heuristic(dict(given))
             grid = grid(self._defaults | given)
         return [*grid, 1, 1][:3]
+
+
+def _fits_a_graph(value: Any) -> bool:
+    if isinstance(value, (tuple, TensorDescriptor)):
+        return False
+    return _TRACES_OBJECTS or isinstance(value, _SIMPLE)
 
 
 @torch.compiler.disable

@@ -198,17 +198,20 @@ def test_a_hint_that_deepens_the_authors_own_pipeline_needs_no_alias(kernel, key
     assert edits(**HintsFamily().implied({key: 4}, ["no_alias"])).keywords
 
 
-@pytest.mark.parametrize(("constant", "written"), [(None, 1), (put, 1), (Operations(put), 2)])
+@pytest.mark.parametrize(("constant", "written"), [(tl.float16, 1), (put, 1), (Operations(put), 2)])
 def test_torch_compile_is_told_that_an_object_may_write_any_tensor(constant, written):
     layers = SimpleNamespace(function=copied, heuristics={}, hooks=SimpleNamespace(of_configs=()))
     choices = [SimpleNamespace(passed={})]
-    traced = Traced(SimpleNamespace(layers=layers, choices=choices, launch=lambda *a, **k: None))
-    graphs = []
+    graphs, launches = [], []
+    kernel = SimpleNamespace(layers=layers, choices=choices, launch=lambda *a: launches.append(a))
+    traced = Traced(kernel)
 
-    @torch.compile(backend=lambda graph, example: graphs.append(graph) or graph, fullgraph=True)
+    @torch.compile(backend=lambda graph, example: graphs.append(graph) or graph)
     def program(x, y):
         traced.launch((1,), x, y, constant)
 
     program(torch.ones(1), torch.ones(1))
-    (call,) = (node for node in graphs[0].graph.nodes if "ciq.launch" in str(node.target))
-    assert len(call.args[1]) == written
+    calls = [n for each in graphs for n in each.graph.nodes if "ciq.launch" in str(n.target)]
+    in_graph = torch.__version__ >= "2.13" or constant is tl.float16
+    assert [len(call.args[1]) for call in calls] == [written] * in_graph
+    assert [launch[-1] for launch in launches] == [constant]
