@@ -44,6 +44,8 @@ def is_plain(value: Any) -> bool:
         return is_plain(value.value)
     if isinstance(value, JITFunction):
         return True
+    if isinstance(value, type):
+        return is_tritons(value) or value.__module__ == "builtins"
     home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
     return str(home or type(value).__module__).partition(".")[0] in _LIBRARIES
 

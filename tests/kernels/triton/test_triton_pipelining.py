@@ -164,6 +164,11 @@ def test_a_method_of_a_constant_is_not_taken_for_a_tensors_under_another_name(ki
     assert neighbours(through, "num_stages", [3], [kind(put)]) == [2]
 
 
+def test_a_librarys_class_may_have_such_methods_too():
+    kind = type("Operations", (), {"__module__": "torch.helpers", "add": put})
+    assert not outline(through, ["x"], [], [kind]).is_one_way
+
+
 def test_a_function_that_runs_at_compile_time_may_make_such_an_object():
     assert neighbours(through_a_result, "num_stages", [3]) == [2]
 
