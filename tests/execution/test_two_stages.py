@@ -88,15 +88,14 @@ class HeldUp(TwoStages):
     """The reading of 0 lasts until there is a file `go`."""
 
     def build(self, config, fresh):
-        while config["x"] == 1 and not Path("built 5").exists():
-            time.sleep(0.01)
+        if config["x"] == 1:
+            wait_until(Path("built 5").exists)
         Path(f"built {config['x']}").touch()
         return super().build(config, fresh)
 
     def measure(self, build, confirming):
         Path("measuring").touch()
-        while not Path("go").exists():
-            time.sleep(0.01)
+        wait_until(Path("go").exists)
         return super().measure(build, confirming)
 
 

@@ -68,9 +68,8 @@ class TritonLanguage(Language):
             lowered = self._lower(edits)
             if not edits or edits.apart or not lowered.pipelined_writers:
                 return lowered
-            if lowered.pipelined_writers <= self._lower(TritonEdits()).pipelined_writers - {
-                UNKNOWN
-            }:
+            authors = self._lower(TritonEdits()).pipelined_writers - {UNKNOWN}
+            if lowered.pipelined_writers <= authors:
                 return lowered
         raise UnsafeError("Triton would then pipeline a loop that writes")
 
