@@ -7,14 +7,17 @@ and all their finalists are confirmed together, in turn, so that drift favours n
 Each search sees only its own trials, and their tuning time means nothing. Unless they are to be
 `independent`, they also share the cache of compiler stages and the reading of equal machine code,
 as the trials of one search do.
+
+Confirming compile time costs as much as the searches do, and needs no GPU. So that is a step of its
+own, `rebuild`.
 """
 
+import copy
 import itertools
 import json
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +28,7 @@ import ciq
 from ciq.core.files import write_whole
 from ciq.core.space import Config, Space
 from ciq.core.trial import Trial
+from ciq.core.workload import Build
 from ciq.tuning.finalists import distinct, promising
 from ciq.tuning.rounds import ROUNDS, Contender, Referee
 from ciq.tuning.shrink import shrink
@@ -67,13 +71,14 @@ def confirm(
 ) -> dict[str, Any]:
     """Measure the default and the finalists that `ciq.tune` would choose, or the first `most` of
     each search's. Returns all that is known, as JSON. A search names its `finalists` by their
-    place in the common list, in which the default is first."""
-    names = [objective.name for objective in problem.objectives]
+    place in the common list, in which the default is first. Objectives that are `pending` have
+    one reading so far, and wait for `rebuild`."""
+    job, names = problem.evaluator.job, [objective.name for objective in problem.objectives]
     # Finalists may come from different spaces, so they are kept by their configuration.
     configs, records = [problem.space.config(problem.space.default)], []
-    with ThreadPoolExecutor(len(entries)) as threads:
-        choices = list(threads.map(partial(_finalists, problem, most), entries, searches))
-    for entry, trials, chosen in zip(entries, searches, choices, strict=True):
+    for entry, trials in zip(entries, searches, strict=True):
+        codes = distinct(trials)
+        chosen = [entry.space.config(codes[row].genes) for row in promising(job, codes)[:most]]
         configs += [config for config in chosen if config not in configs]
         readings = [[_short(t.outcome.values[n]) for n in names] if t.ok else None for t in trials]
         records.append(
@@ -85,38 +90,63 @@ def confirm(
                 "readings": readings,
             }
         )
-    referee = Referee(
-        problem.evaluator.job, _Numbered((), configs=configs), problem.evaluator.pipeline, rounds
-    )
-    contenders = [Contender(number, (number,)) for number in range(len(configs))]
-    referee.build(contenders)
-    referee.read(contenders)
-    if contenders[0].failure:
-        raise ciq.CiqError(f"the default build failed in the confirmation: {contenders[0].failure}")
+    contenders = _read(problem, configs, rounds, rebuild=False)
     finalists = [
         {
             "config": config,
+            "machine_code": c.build and c.build.machine_code,
             "failure": c.failure,
             "disturbed": sorted({flag for flags in c.conditions for flag in flags}),
             "readings": [list(map(_short, c.readings.get(name, ()))) for name in names],
         }
         for config, c in zip(configs, contenders, strict=True)
     ]
-    return {"machine": kernels.machine(problem), "searches": records, "finalists": finalists}
+    result = {"machine": kernels.machine(problem), "searches": records, "finalists": finalists}
+    return result | {"pending": sorted(job.built_objectives)}
 
 
-def _finalists(
-    problem: ciq.TuningProblem, most: int | None, entry: Entry, trials: list[Trial]
-) -> list[Config]:
-    codes, found = distinct(trials), []
-    for row in promising(problem.evaluator.job, codes)[:most]:
-        genes, code = codes[row].genes, codes[row].outcome.machine_code
-        if (
-            code and problem.evaluator.job.built_objectives
-        ):  # A control that does nothing may cost time.
-            genes = shrink(entry.space, genes, code, problem.evaluator.pipeline.build_all)
-        found.append(entry.space.config(genes))
-    return found
+def rebuild(workload: ciq.CudaKernel, result: dict[str, Any]) -> dict[str, Any]:
+    """A saved result with its `pending` objectives confirmed. As in `ciq.tune`, each finalist first
+    loses the controls that do not change its machine code, since they may still cost time."""
+    result = result | {"finalists": list(map(copy.deepcopy, result["finalists"]))}
+    finalists = [finalist for finalist in result["finalists"] if not finalist["failure"]]
+    with ciq.TuningProblem(workload, result["pending"]) as problem:
+        space, pipeline = problem.space, problem.evaluator.pipeline
+
+        def least(finalist: dict[str, Any]) -> Config:
+            genes, code = space.nearest(finalist["config"]), finalist["machine_code"]
+            (build,) = pipeline.build_all([space.config(genes)])
+            if isinstance(build, Build) and build.machine_code != code:
+                raise ciq.CiqError(f"other machine code is built here than on {result['machine']}")
+            return space.config(shrink(space, genes, code, pipeline.build_all))
+
+        threads = ThreadPoolExecutor(pipeline.workers)
+        try:
+            configs = list(threads.map(least, finalists))
+        finally:
+            threads.shutdown(cancel_futures=True)
+        contenders = _read(problem, configs)
+        result["rebuilt on"] = kernels.machine(problem)
+    for finalist, config, contender in zip(finalists, configs, contenders, strict=True):
+        finalist |= {"config": config, "failure": contender.failure}
+        for name in result["pending"]:
+            at = result["settings"]["objectives"].index(name)
+            finalist["readings"][at] = list(map(_short, contender.readings.get(name, ())))
+    return result | {"pending": []}
+
+
+def _read(
+    problem: ciq.TuningProblem, configs: list[Config], rounds: int = ROUNDS, rebuild: bool = True
+) -> list[Contender]:
+    referee = Referee(
+        problem.evaluator.job, _Numbered((), configs=configs), problem.evaluator.pipeline, rounds
+    )
+    contenders = [Contender(number, (number,)) for number in range(len(configs))]
+    referee.build(contenders)
+    referee.read(contenders, rebuild)
+    if contenders[0].failure:
+        raise ciq.CiqError(f"the default build failed in the confirmation: {contenders[0].failure}")
+    return contenders
 
 
 @dataclass(frozen=True)

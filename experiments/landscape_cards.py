@@ -56,7 +56,7 @@ def card(path: Path) -> str:
         "Configurations": f"{len(worked):,}, with {rows['machine_code'].nunique():,} machine "
         f"codes; {(~worked).sum():,} fail",
         "Recorded": f"{facts['gpu']}; {facts['toolchain']}; `{facts['arch']}`; {facts['l2']} L2; "
-        f"pieces: {facts.get('pieces', 1)}",
+        f"pieces: {facts.get('pieces', 1)}; readings: {facts.get('readings', 'one for each row')}",
         "Noise": ", ".join(f"{name} {noise[name]:.2%}" for name in goals),
         "Best speed-up": f"{runtimes.iloc[0] / runtimes.min():.2f}",
         "Within 1% / 5% of the best runtime": " / ".join(near),

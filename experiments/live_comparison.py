@@ -46,6 +46,8 @@ def study(results: dict[str, dict[str, Any]], folder: Path) -> Comparison:
     """Each search is scored by the front of its own finalists, at their confirmed values."""
     settings, cells = next(iter(results.values()))["settings"], {}
     for kernel, result in results.items():
+        if pending := result.get("pending"):
+            raise ciq.CiqError(f"in {kernel}, {pending[0]} is not confirmed yet")
         confirmed = {
             number: [estimate(readings).value for readings in finalist["readings"]]
             for number, finalist in enumerate(result["finalists"])
@@ -72,11 +74,14 @@ def main() -> None:
     command.add_argument("--kernels", nargs="+", choices=kernels.SUITE, default=kernels.REFERENCE)
     command.add_argument("--algorithms", nargs="+", default=["nsga2", "surrogate"])
     command.add_argument("--objectives", nargs="+", default=["runtime", "compile_time"])
-    command.add_argument("--budget", type=int, default=150)
+    command.add_argument("--budget", type=int, default=100)
     command.add_argument("--seeds", type=int, default=10)
     command.add_argument("--rounds", type=int, default=ROUNDS, help="of confirming a new file")
-    command.add_argument("--out", type=Path, default=kernels.RESULTS / "live_independent")
+    command.add_argument("--out", type=Path, default=kernels.RESULTS / "live_comparison")
     command.add_argument("--study", type=Path, default=Path("runs/live-comparison"))
+    command.add_argument(
+        "--gpu-only", action="store_true", help="leave confirming compile time to a later call"
+    )
     options = command.parse_args()
     settings = {n: getattr(options, n) for n in ("algorithms", "objectives", "budget", "seeds")}
     results = {}
@@ -86,8 +91,15 @@ def main() -> None:
             workload = kernels.workload(kernel)
             contest.save(path, settings, measure(workload, settings, options.rounds))
             print(f"{path} took {time.monotonic() - start:.0f} s", flush=True)
-        results[kernel] = result = contest.load(path, settings)
+        result = contest.load(path, settings)
+        if result.get("pending") and not options.gpu_only:
+            contest.save(
+                path, settings, result := contest.rebuild(kernels.workload(kernel), result)
+            )
+        results[kernel] = result
         print(f"{kernel}: the same first {result['first_sample']} trials; {result['machine']}")
+    if options.gpu_only:
+        return
     write_all(study(results, options.study))
     for name in ("main", "optimum", "tests", "ranks"):
         if (table := options.study / "tables" / f"{name}.md").exists():

@@ -1,9 +1,9 @@
 """A landscape that is recorded in pieces, each with a time limit and perhaps on another card.
 
-Each row is built and read as a search does it, but shares no reading of the GPU. The default and a
-random sample are repeated, past the cache of compiler stages, and all rows are taken in one random
-order, so that drift becomes noise. Each piece begins with the same few anchors, by which it is
-brought to the first one's scale.
+Each row is built and read as a search does it, so the rows of a piece that have one machine code
+share its reading on the GPU. The default and a random sample are repeated, and share neither that
+nor a compiler stage. All rows are taken in one random order, so that drift becomes noise. Each
+piece begins with the same few anchors, by which it is brought to the first one's scale.
 """
 
 import gzip
@@ -14,6 +14,7 @@ import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -140,6 +141,7 @@ def record(
 def _plan(problem: ciq.TuningProblem, choices: Choices, rows: int, machine: Cells) -> Cells:
     target = problem.evaluator.job.identity()
     facts = {"kernel": f"{target['kernel']} in {target['source']}", "l2": target["l2"]}
+    facts["readings"] = "one for each machine code"
     same = {name: target[name] for name in ("machine_code", "gpu", "toolchain", "launches", "l2")}
     same["objectives"] = [objective.name for objective in problem.objectives]
     plan = {"choices": choices, "rows": rows, "facts": facts | machine}
@@ -165,18 +167,22 @@ def _rows(
     """Each row as it ends. Those in flight at the time limit are dropped."""
     pipeline, waiting = problem.evaluator.pipeline, list(wanted)[::-1]
     flying: dict[Future[Cells], int] = {}
+    readings: dict[str | None, Future[dict[str, float]]] = {}
 
-    def measure(build: Build | TrialError) -> Future[Cells] | Cells:
+    def measure(repeated: bool, build: Build | TrialError) -> Future[Cells] | Cells:
         if isinstance(build, TrialError):
             return _cells(build)
         built = _cells(build.values) | {"machine_code": (build.machine_code or "")[:12]}
-        return then(pipeline.measure(build), lambda reading: built | _cells(reading))
+        if repeated or not (reading := readings.get(build.machine_code)):
+            readings[build.machine_code] = reading = pipeline.measure(build)
+        return then(reading, lambda values: built | _cells(values))
 
     while (waiting or flying) and (left := until - time.monotonic()) > 0:
         while waiting and len(flying) < 3 * pipeline.workers:
             config = problem.space.config(wanted[at := waiting.pop()])
-            build = completed(built[at]) if built else pipeline.build(config, wanted[at] in fresh)
-            flying[then(build, measure)] = at
+            repeated = wanted[at] in fresh
+            build = completed(built[at]) if built else pipeline.build(config, repeated)
+            flying[then(build, partial(measure, repeated))] = at
         for future in wait(flying, min(left, 1), FIRST_COMPLETED).done:
             yield flying.pop(future), future.result()
 

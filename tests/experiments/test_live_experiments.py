@@ -96,6 +96,17 @@ def test_a_landscape_is_read_from_builds_that_were_made_ahead(script, gpu, monke
     assert half == pytest.approx(whole / 2, rel=0.1)
 
 
+def test_rows_of_one_machine_code_share_a_reading_but_repeats_do_not(script, gpu, monkeypatch):
+    pieces, read = script("pieces"), []
+    monkeypatch.setattr(pieces, "SAMPLE", 1)
+    with ciq.TuningProblem(twice(params={"UNUSED": [1, 2, 3]}), "runtime", workers=1) as problem:
+        measure = problem.evaluator.pipeline.measure
+        problem.evaluator.pipeline.measure = lambda build: read.append(build) or measure(build)
+        pieces.record(problem, journal := pieces.Journal(Path("journal")), {"UNUSED": [2, 3]})
+    assert len(journal.done) == 2 + pieces.READINGS
+    assert len(read) == 1 + pieces.READINGS  # With the anchor.
+
+
 def test_a_piece_is_brought_to_the_scale_of_the_first(script):
     journal = script("pieces").Journal(Path("journal"))
     journal.append({"choices": {"x": [1]}, "facts": {}, "rows": 2})
@@ -184,6 +195,29 @@ def test_a_live_comparison_scores_each_search_by_its_own_confirmed_finalists(scr
     assert "unconfirmed" in figures(study)["convergence"].legends[0].get_title().get_text()
     with pytest.raises(ciq.CiqError, match="another --out"):
         contest.load(path, settings | {"seeds": 2})
+
+
+def test_compile_time_is_confirmed_later_and_without_the_controls_that_do_nothing(script, no_gpu):
+    comparison, contest = script("live_comparison"), script("contest")
+    Path("one.cu").write_text("__global__ void one(float* x) { x[0] = 1; }")
+    workload = ciq.CudaKernel("one.cu", compiler="nvrtc", families=(), params={"UNUSED": [1, 2]})
+    settings = {"algorithms": ["random"], "objectives": ["code_bytes", "compile_time"]}
+    settings |= {"budget": 2, "seeds": 1}
+    result = {"settings": settings} | comparison.measure(workload, settings)
+    (default,) = result["finalists"]
+    assert result["pending"] == ["compile_time"] and len(default["readings"][1]) == 1
+    with pytest.raises(ciq.CiqError, match="compile_time is not confirmed yet"):
+        comparison.study({"one": result}, Path())
+    result["finalists"].append(other := default | {"config": {"parameter@UNUSED": 2}})
+    whole = contest.rebuild(workload, result)
+    assert whole["pending"] == [] and whole["rebuilt on"]["gpu"] == "none"
+    for finalist in whole["finalists"]:
+        assert finalist["config"] == default["config"]
+        assert finalist["readings"][0] == default["readings"][0]
+        assert len(set(finalist["readings"][1])) > 1
+    other["machine_code"] = "another"
+    with pytest.raises(ciq.CiqError, match="other machine code"):
+        contest.rebuild(workload, result)
 
 
 def test_a_family_is_searched_in_the_space_that_the_kernel_gives_it(script, monkeypatch, no_gpu):
