@@ -118,6 +118,8 @@ class Space:
     """Choices that are likely to pay, so that most random candidates should have them."""
     dependences: tuple[Dependence, ...] = ()
     """Among the user's parameters."""
+    earlier: tuple[Genes, ...] = ()
+    """Those of `suggested` that come from `start_from`, near which a search may begin."""
 
     def __post_init__(self) -> None:
         for name in (name for dependence in self.dependences for name in dependence.names):

@@ -12,7 +12,7 @@ from ciq.core.errors import CiqError, whole_number
 from ciq.core.space import Genes
 from ciq.search.acquisition import Acquisition
 from ciq.search.model import Geometry, Process, Rows
-from ciq.search.operators import Learner, first_sample, population, variation
+from ciq.search.operators import EXTRA_MUTATIONS, Learner, first_sample, population, variation
 from ciq.search.variation import Row
 
 _SMALLEST_FIRST_SAMPLE, _LARGEST_FIRST_SAMPLE = 15, 32
@@ -48,7 +48,8 @@ class Surrogate(Learner):
     next step is chosen and built. Their results come a step late, which costs a little in each
     trial's worth. So the default is none, unless energy makes the GPU the slowest stage.
 
-    Without `first_sample`, that has two trials a control, from 15 to 32.
+    Without `first_sample`, that has two trials a control, from 15 to 32. A search that starts from
+    earlier results has 15, and fills them with mutations of those in the place of random ones.
     """
 
     def __init__(
@@ -96,11 +97,19 @@ class Surrogate(Learner):
         self._models = [Process(self._geometry) for _ in range(self.problem.n_obj)]
         self._failure = Process(self._geometry)
         self._boldness = _BOLDNESS
+        self._pending: list[Genes] = []
+        return population(self._overlapped(self._first()))
+
+    def _first(self) -> list[Genes]:
+        vary = variation(self)
+        if starts := [genes for genes in vary.space.earlier if any(genes)]:
+            given, count = vary.sample(0), self.first_sample or _SMALLEST_FIRST_SAMPLE
+            return given + vary.fill(
+                count - len(given), lambda: vary.mutate(vary.rng.choice(starts), EXTRA_MUTATIONS)
+            )
         varying = sum(size > 1 for size in vary.space.sizes)
         usual = min(max(2 * varying, _SMALLEST_FIRST_SAMPLE), _LARGEST_FIRST_SAMPLE)
-        self._pending: list[Genes] = []
-        rows = first_sample(self, self.first_sample or usual).get("X").tolist()
-        return population(self._overlapped(list(map(tuple, rows))))
+        return list(map(tuple, first_sample(self, self.first_sample or usual).get("X").tolist()))
 
     def _propose(self) -> list[Genes]:
         return self._overlapped(self._step())

@@ -201,7 +201,8 @@ class Tuner(Loop):
         evaluator, space = self.evaluator, self.evaluator.space
         found = fit_starts(space, starts, evaluator.job.notes)
         suggested = tuple(dict.fromkeys([*found, *space.suggested]))
-        evaluator.space = evaluator.log.space = replace(space, suggested=suggested)
+        space = replace(space, suggested=suggested, earlier=tuple(found))
+        evaluator.space = evaluator.log.space = space
         return [
             {c.key: plain(c.choices[g]) for c, g in zip(space.controls, genes, strict=True) if g}
             for genes in found
