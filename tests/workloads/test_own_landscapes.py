@@ -20,13 +20,20 @@ def test_a_landscape_is_whole_and_has_noise_in_three_objectives(name):
     assert all(noise.exists for noise in replay._noises.values())
 
 
-@pytest.mark.parametrize("name", [name for name in landscapes.names() if name.endswith("_3k")])
-def test_a_large_landscape_is_whole_and_has_the_launch_family(name):
-    replay = ciq.Replay(name, noise=True)
-    rows, controls = replay._landscape.entries, replay._landscape.controls
-    assert 3000 <= len(rows) == math.prod(len(control.choices) for control in controls)
-    assert any(control.name.startswith("value@") for control in controls)
-    assert [replay._noises[name].exists for name in ("runtime", "compile_time")] == [True, True]
+@pytest.mark.parametrize(
+    ("ending", "count", "least", "objectives"), [("_3k", 6, 3000, 2), ("_2k", 2, 2000, 3)]
+)
+def test_the_large_landscapes_are_whole_and_have_the_launch_family(
+    ending, count, least, objectives
+):
+    names = [name for name in landscapes.names() if name.endswith(ending)]
+    assert len(names) == count
+    for name in names:
+        replay = ciq.Replay(name, noise=True)
+        rows, controls = replay._landscape.entries, replay._landscape.controls
+        assert least <= len(rows) == math.prod(len(control.choices) for control in controls)
+        assert any(control.name.startswith("value@") for control in controls)
+        assert [replay._noises[o.name].exists for o in replay._objectives] == [True] * objectives
 
 
 def test_a_search_of_a_landscape_confirms_a_gain():
