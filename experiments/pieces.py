@@ -2,8 +2,9 @@
 
 Each row is built and read as a search does it, so the rows of a piece that have one machine code
 share its reading on the GPU. The default and a random sample are repeated, and share neither that
-nor a compiler stage. All rows are taken in one random order, so that drift becomes noise. Each
-piece begins with the same few anchors, by which it is brought to the first one's scale.
+nor a compiler stage; like finalists, they have twice the time to compile. All rows are taken in one
+random order, so that drift becomes noise. Each piece begins with the same few anchors, by which it
+is brought to the first one's scale.
 """
 
 import gzip

@@ -1,8 +1,8 @@
 """After a small edit to a kernel, does `start_from` match a search in a fifth of the trials?
 
 The kernel is tuned for runtime, and edited. It is then tuned afresh, and from the earlier run with
-a fifth of the budget. Each is a whole `ciq.tune`, so the same command resumes. The figures are the
-confirmed speed-ups over the edited kernel's default, with their 95% intervals.
+a fifth of the budget and with one trial. Each is a whole `ciq.tune`, so the same command resumes.
+The figures are the confirmed speed-ups over the edited kernel's default, with their 95% intervals.
 """
 
 import argparse
@@ -50,6 +50,8 @@ def main() -> None:
         home = options.out / kernel
         old = ciq.tune(kernels.workload(kernel), budget=budget, out=home / "before", **common)
         workload = edited(kernel, home / "edited")
+        alone = ciq.tune(workload, budget=2, start_from=old, out=home / "alone", **common)
+        print(f"{kernel}: the start alone gives {gain(alone)}")
         for seed in range(1, options.seeds + 1):
             fresh, warm = (
                 ciq.tune(workload, budget=n, seed=seed, start_from=start, out=home / out, **common)

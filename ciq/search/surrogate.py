@@ -49,7 +49,8 @@ class Surrogate(Learner):
     trial's worth. So the default is none, unless energy makes the GPU the slowest stage.
 
     Without `first_sample`, that has two trials a control, from 15 to 32. A search that starts from
-    earlier results has 15, and fills them with mutations of those in the place of random ones.
+    earlier results has 15, so that the models take over sooner. Half of its new candidates are
+    mutations of the starts; the rest stay random, since a start may be poor or fail.
     """
 
     def __init__(
@@ -103,10 +104,12 @@ class Surrogate(Learner):
     def _first(self) -> list[Genes]:
         vary = variation(self)
         if starts := [genes for genes in vary.space.earlier if any(genes)]:
-            given, count = vary.sample(0), self.first_sample or _SMALLEST_FIRST_SAMPLE
-            return given + vary.fill(
-                count - len(given), lambda: vary.mutate(vary.rng.choice(starts), EXTRA_MUTATIONS)
+            given = vary.sample(0)
+            left = (self.first_sample or _SMALLEST_FIRST_SAMPLE) - len(given)
+            near = vary.fill(
+                left // 2, lambda: vary.mutate(vary.rng.choice(starts), EXTRA_MUTATIONS)
             )
+            return given + near + vary.fill(left - len(near), vary.random)
         varying = sum(size > 1 for size in vary.space.sizes)
         usual = min(max(2 * varying, _SMALLEST_FIRST_SAMPLE), _LARGEST_FIRST_SAMPLE)
         return list(map(tuple, first_sample(self, self.first_sample or usual).get("X").tolist()))

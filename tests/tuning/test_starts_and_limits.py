@@ -49,15 +49,15 @@ def test_runs_acfs_and_dicts_are_tried_right_after_the_default():
         tune(trade(10), budget=9, start_from=old, out="run")
 
 
-def test_the_surrogate_begins_near_a_start_and_at_random_if_that_is_the_default():
+def test_the_surrogate_begins_partly_near_a_start_unless_that_is_the_default():
     names = [f"x{n}" for n in range(20)]
     workload = ciq.Function(lambda x: sum(x.values()), dict.fromkeys(names, range(5)))
     near, default, cold = (
         tune(workload, "surrogate", budget=32, start_from=start, out=f"run{at}").trials
         for at, start in enumerate((dict.fromkeys(names, 3), {}, ()))
     )
-    first = near.loc[near["generation"] == 1, names][1:]
-    assert len(first) == 14 and (first != 3).sum(axis=1).max() <= 5
+    changes = (near.loc[near["generation"] == 1, names] != 3).sum(axis=1)
+    assert (changes <= 5).tolist() == [False] + [True] * 7 + [False] * 7
     assert default[names].equals(cold[names]) and (cold["generation"][1:] == 1).all()
 
 
