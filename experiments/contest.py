@@ -120,11 +120,8 @@ def rebuild(workload: ciq.CudaKernel, result: dict[str, Any]) -> dict[str, Any]:
                 raise ciq.CiqError(f"other machine code is built here than on {result['machine']}")
             return space.config(shrink(space, genes, code, pipeline.build_all))
 
-        threads = ThreadPoolExecutor(pipeline.workers)
-        try:
+        with ThreadPoolExecutor(pipeline.workers) as threads:
             configs = list(threads.map(least, finalists))
-        finally:
-            threads.shutdown(cancel_futures=True)
         contenders = _read(problem, configs)
         result["rebuilt on"] = kernels.machine(problem)
     for finalist, config, contender in zip(finalists, configs, contenders, strict=True):

@@ -93,9 +93,8 @@ def main() -> None:
             print(f"{path} took {time.monotonic() - start:.0f} s", flush=True)
         result = contest.load(path, settings)
         if result.get("pending") and not options.gpu_only:
-            contest.save(
-                path, settings, result := contest.rebuild(kernels.workload(kernel), result)
-            )
+            result = contest.rebuild(kernels.workload(kernel), result)
+            contest.save(path, settings, result)
         results[kernel] = result
         print(f"{kernel}: the same first {result['first_sample']} trials; {result['machine']}")
     if options.gpu_only:
