@@ -102,11 +102,11 @@ def confirm(
         for config, c in zip(configs, contenders, strict=True)
     ]
     result = {"machine": kernels.machine(problem), "searches": records, "finalists": finalists}
-    return result | {"pending": sorted(job.built_objectives)}
+    return result | {"objectives": names, "pending": sorted(job.built_objectives)}
 
 
 def rebuild(workload: ciq.CudaKernel, result: dict[str, Any]) -> dict[str, Any]:
-    """A saved result with its `pending` objectives confirmed. As in `ciq.tune`, each finalist first
+    """The result with its `pending` objectives confirmed. As in `ciq.tune`, each finalist first
     loses the controls that do not change its machine code, since they may still cost time."""
     result = result | {"finalists": list(map(copy.deepcopy, result["finalists"]))}
     finalists = [finalist for finalist in result["finalists"] if not finalist["failure"]]
@@ -127,7 +127,7 @@ def rebuild(workload: ciq.CudaKernel, result: dict[str, Any]) -> dict[str, Any]:
     for finalist, config, contender in zip(finalists, configs, contenders, strict=True):
         finalist |= {"config": config, "failure": contender.failure}
         for name in result["pending"]:
-            at = result["settings"]["objectives"].index(name)
+            at = result["objectives"].index(name)
             finalist["readings"][at] = list(map(_short, contender.readings.get(name, ())))
     return result | {"pending": []}
 

@@ -52,7 +52,10 @@ def measure(workload: ciq.CudaKernel, settings: dict[str, Any]) -> dict[str, Any
             for name in SEARCHES
         ]
         searches = contest.search(problem, entries, settings["budget"])
-        return contest.confirm(problem, entries, searches, FINALISTS)
+        result = contest.confirm(problem, entries, searches, FINALISTS)
+    return (
+        contest.rebuild(workload.changed(families=NAMES), result) if result["pending"] else result
+    )
 
 
 def gains(result: dict[str, Any]) -> pd.Series:

@@ -233,6 +233,16 @@ def test_a_family_is_searched_in_the_space_that_the_kernel_gives_it(script, monk
     assert gains["loops alone"] > 1 == gains["none"]
 
 
+def test_a_familys_compile_time_is_confirmed(script, monkeypatch, no_gpu):
+    families = script("control_families")
+    monkeypatch.setattr(families, "NAMES", ())
+    monkeypatch.setattr(families, "SEARCHES", {"none": ()})
+    Path("one.cu").write_text("__global__ void one(float* x) { x[0] = 1; }")
+    settings = {"algorithm": "random", "objective": "compile_time", "budget": 1, "seeds": 1}
+    result = families.measure(ciq.CudaKernel("one.cu", compiler="nvrtc", families=()), settings)
+    assert len(set(result["finalists"][0]["readings"][0])) > 1
+
+
 def test_a_familys_winner_is_chosen_and_judged_by_different_readings(script):
     families = script("control_families")
     readings = [[2, 2, 2, 2], [1, 1, 4, 4], [3, 3, 1, 1], [1, 1, 0.5, 0.5]]
